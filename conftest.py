@@ -46,6 +46,20 @@ def rng():
     return np.random.default_rng(20240229)
 
 
+@pytest.fixture
+def compilations():
+    """A list that grows by one whenever XLA compiles."""
+    events = []
+
+    def listen(name, *_, **__):
+        if name.endswith("backend_compile_duration"):
+            events.append(name)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield events
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
 class Outcome(NamedTuple):
     status: int
     out: str

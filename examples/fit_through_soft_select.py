@@ -31,9 +31,9 @@ def pmf(log_params):
 def selection_loss(log_params, counts):
     field = np.log([(mean, size) for mean in (3, 5, 8, 12, 20) for size in (1, 3, 10, 30)])
     hypotheses = jnp.vstack([pmf(log_params), jax.vmap(pmf)(field)])
-    weights = jd.soft_select(jd.Counts(counts), hypotheses, temperature=0.05)
+    log_weights = jd.soft_select(jd.Counts(counts), hypotheses, temperature=0.05, log=True)
     # The odds against the model still have a slope once its weight is near 1.
-    return jnp.log(weights[1:].sum()) - jnp.log(weights[0])
+    return jax.nn.logsumexp(log_weights[1:]) - log_weights[0]
 
 
 def likelihood_loss(log_params, counts):

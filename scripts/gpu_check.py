@@ -23,7 +23,7 @@ import jax.numpy as jnp
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from jdistest.core import numerics
-from jdistest.core.numerics import block_cells
+from jdistest.core.execution import block_cells
 from scripts import gpu_checks
 from scripts.gpu_checks import Scale, Workload
 from scripts.harness import describe_machine, matmul_rate, seconds

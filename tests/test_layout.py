@@ -10,7 +10,9 @@ import pytest
 import jdistest
 
 PACKAGE = Path(jdistest.__file__).parent
-ROWS = ["core", "selection", "regression", "learning", "properties", "simulate", "plots", "cli"]
+AREAS = ["core", "kernels", "selection", "regression", "learning", "distance", "goodness_of_fit"]
+AREAS += ["two_sample", "shape", "estimators"]
+ROWS = [*AREAS, "simulate", "plots", "cli"]
 
 
 def imports(path):
@@ -43,7 +45,7 @@ def test_a_row_imports_only_from_above(row):
 
 
 def test_the_statistical_areas_load_no_heavy_package():
-    paths = [path for row in ROWS[:5] for path in (PACKAGE / row).rglob("[!_]*.py")]
+    paths = [path for row in AREAS for path in (PACKAGE / row).rglob("[!_]*.py")]
     modules = [".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts) for path in paths]
     loaded = loaded_after(f"import {', '.join(modules)}")
     assert "jax" in loaded

@@ -1,14 +1,19 @@
-"""Every public function composes with jit and vmap, and lowers cleanly for an NVIDIA card."""
+"""Every public function composes with JAX's transforms, and lowers cleanly for an NVIDIA card."""
 
 import inspect
 import re
+import subprocess
+import sys
 
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
+from jax.sharding import NamedSharding, PartitionSpec
 
 import jdistest as jd
+from jdistest.core.execution import jit_with
 from tests.catalog import collect
 
 CASES = collect("CASES")
@@ -31,14 +36,75 @@ def test_the_catalog_has_every_public_function():
     assert public <= {case.name.split(":")[0] for case in CASES} | set(collect("EAGER_ONLY"))
 
 
-@every_case
-def test_jit_of_vmap_agrees_with_plain_calls(case):
-    mapped = jax.jit(jax.vmap(case.call))(*case.batch)
+def assert_agrees_with_plain_calls(case, mapped):
+    """One key gives one answer, p-values included."""
     for row in range(2):
         plain = case.call(*jax.tree.map(lambda leaf, row=row: leaf[row], case.batch))
         assert getattr(plain, "valid", True)
-        picked = [leaf[row] for leaf in jax.tree.leaves(mapped)]
+        picked = [np.asarray(leaf)[row] for leaf in jax.tree.leaves(mapped)]
         chex.assert_trees_all_close(picked, jax.tree.leaves(plain), rtol=2e-3, atol=1e-4)
+
+
+@every_case
+def test_jit_of_vmap_agrees_with_plain_calls(case):
+    assert_agrees_with_plain_calls(case, jax.jit(jax.vmap(case.call))(*case.batch))
+
+
+@every_case
+def test_scan_inside_shard_map_agrees_with_plain_calls(case):
+    mesh, rows = jax.make_mesh((1,), ("rows",)), PartitionSpec("rows")
+
+    @jax.jit
+    @jax.shard_map(mesh=mesh, in_specs=rows, out_specs=rows)
+    def run(batch):
+        return jax.lax.scan(lambda _, row: (None, case.call(*row)), None, batch)[1]
+
+    assert_agrees_with_plain_calls(case, run(jax.device_put(case.batch, NamedSharding(mesh, rows))))
+
+
+@every_case
+def test_it_lowers_on_a_mesh_with_explicit_axes(case):
+    sharding = NamedSharding(jax.make_mesh((1,), ("rows",)), PartitionSpec("rows"))
+    lowered = jax.jit(jax.vmap(case.call)).lower(*jax.device_put(case.batch, sharding))
+    assert {leaf.shape[0] for leaf in jax.tree.leaves(lowered.out_info)} == {2}
+
+
+ON_TWO_DEVICES = """
+import jax, numpy as np, jdistest as jd
+jax.config.update("jax_num_cpu_devices", 2)
+rows = jax.sharding.NamedSharding(jax.make_mesh((2,), ("rows",)), jax.P("rows"))
+rng, options = np.random.default_rng(0), {"key": 0, "n_resamples": 99}
+draws, x = rng.integers(3, size=(4, 30)), rng.random(30)
+for call in [
+    lambda data: jd.identity_test(data, [0.3, 0.3, 0.4], **options).pvalue,
+    lambda data: jd.regression_test(x, data + x[None], **options).pvalue,
+    lambda data: jd.select(data, [[0.3, 0.3, 0.4], [0.4, 0.3, 0.3]]).score,
+]:
+    found = jax.jit(call)(jax.device_put(draws, rows))
+    assert found.sharding.is_equivalent_to(rows, 1)
+    np.testing.assert_allclose(found, call(draws), atol=1e-5)
+"""
+
+
+def test_a_sharded_batch_stays_sharded():
+    subprocess.run([sys.executable, "-c", ON_TWO_DEVICES], check=True)
+
+
+@pytest.mark.parametrize("impl", ["rbg", "unsafe_rbg"])
+def test_every_kind_of_key_draws_alike_raw_typed_and_mapped(impl):
+    def pvalue(key):
+        return jd.identity_test(jd.Counts([30, 20]), [0.5, 0.5], key=key, n_resamples=999).pvalue
+
+    keys = jax.vmap(lambda seed: jax.random.key(seed, impl=impl))(np.arange(4))
+    alone = [float(pvalue(key)) for key in keys]
+    assert len(set(alone)) > 1
+    assert [float(pvalue(raw)) for raw in jax.random.key_data(keys)] == alone
+    np.testing.assert_allclose(jax.vmap(pvalue)(keys), alone, rtol=1e-6)
+
+
+def test_a_compiler_option_that_jaxlib_lacks_is_left_out():
+    double = jit_with({"xla_no_longer_an_option": True}, lambda value: 2 * value)
+    assert (double(1.0), double(2.0)) == (2, 4)
 
 
 @every_case

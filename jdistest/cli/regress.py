@@ -1,6 +1,6 @@
 """``jdistest regress``."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
@@ -56,5 +56,5 @@ def regress(
     return Finding(result, advice, [*panels, lambda axis: jd.plots.descent_path(result, axis)])
 
 
-def _word_or_number(text: str) -> str | int:
+def _word_or_number(text: str) -> Any:
     return int(text) if text.isdecimal() else text

@@ -54,7 +54,8 @@ def analysis(work: Callable[..., Finding]) -> Callable[..., None]:
         if plot is not None and plot in own.values():
             raise ValueError(f"--plot {plot} is also an input; choose another name.")
         with _spinner():
-            from jdistest.cli.inputs import Inputs, Reading
+            from jdistest.cli.inputs import Inputs
+            from jdistest.cli.reader.table import Reading
 
             device = start_jax()
             run = Run(Inputs(Reading(sheet, decimal, date_format)), seed)

@@ -10,21 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jdistest.core.bits import split_key
-from jdistest.core.checks import AnyArray, is_traced, poison, whole
-from jdistest.core.numerics import map_batch, map_blocks
+from jdistest.core.checks import poison, whole
+from jdistest.core.execution import AnyArray, dispatch, stop_gradient, to_numpy, xp
+from jdistest.core.numerics import epsilon, map_batch, map_blocks
+from jdistest.core.results import Calibrated, Departure, Explanation, JointResult
+from jdistest.core.samplers import split_key
 
 N_QUANTILES = 200
 MAX_RESAMPLES = 10**7
+MAX_WORK = 10**11  # random cells for one data set: hours on a laptop
 TIE_ULPS = 32  # statistics this close are equal sums taken in different orders
-
-
-class Calibrated(NamedTuple):
-    pvalue: Float[Array, "..."]
-    marginals: Float[Array, "... s"]  # each statistic's own p-value
-    leading: Int[Array, "..."]  # which statistic carried the evidence
-    statistic: Float[Array, "..."]  # its observed value
-    null_quantiles: Float[Array, "... q"]  # its null distribution, for plots
 
 
 def check_resamples(n_resamples: Any, *, bonferroni: float = 1) -> int:
@@ -45,38 +40,73 @@ def simulate_null(
     return map_blocks(draw, split_key(key, n_resamples), cells_per_draw)
 
 
+@dispatch("rank_weights", host=lambda observed, *_, **__: observed.ndim == 1)
 def calibrate(
     observed: Float[Array, "... s"],
     null: Float[Array, "b s"],
-    handicaps: tuple[int, ...] | None = None,
+    rank_weights: tuple[int, ...] | None = None,
 ) -> Calibrated:
     """The p-value of the most extreme of several statistics, each large under the alternative.
 
     Every data set is pooled with the shared null draws, and each member of the pool is scored by
     its best rank over the statistics, with ties in rank broken by its z-score there. That score
     treats the data and the draws alike, so the p-value is exact: the search is paid for in full
-    and no more. ``handicaps`` multiply the ranks, to give some statistics less of the level. A NaN
-    anywhere gives a NaN p-value. One concrete data set is ranked in NumPy, which compiles nothing.
+    and no more. ``rank_weights`` multiply the ranks, to give some statistics less of the level. A
+    NaN anywhere gives a NaN p-value.
     """
-    if is_traced(observed, null) or observed.ndim > 1:
-        pool = _Pool.of(jnp, jax.lax.stop_gradient(jnp.asarray(null)), handicaps)
-        observed = jax.lax.stop_gradient(observed)
-        # A binary search pays for its compilation only in a batch.
-        place = partial(pool.place, search=observed.ndim > 1)
-        result = map_batch(place, observed, observed.shape[:-1], len(null))
-        sound = ~jnp.isnan(observed).any(axis=-1) & ~jnp.isnan(pool.unit).any()
-        return jax.tree.map(lambda field: poison(field, sound), result)
-    with np.errstate(all="ignore"):
-        result = _Pool.of(np, np.asarray(null), handicaps).place(np.asarray(observed), search=False)
-    if np.isnan(observed).any() or np.isnan(null).any():
-        return jax.tree.map(lambda field: poison(field, False), result)
-    return result
+    pool, observed = _Pool.of(stop_gradient(null), rank_weights), stop_gradient(observed)
+    # A binary search pays for its compilation only in a batch.
+    place = partial(pool.place, search=observed.ndim > 1)
+    result = map_batch(place, observed, observed.shape[:-1], len(null))
+    return poison(result, ~xp.isnan(observed).any(axis=-1) & ~xp.isnan(pool.unit).any())
+
+
+@dispatch(
+    "examine", "departures", "plan", "n_resamples", host=lambda _, __, d, *___: not d.valid.ndim
+)
+def permutation_test(
+    examine: Callable[..., tuple[jax.Array, Explanation]],
+    key: jax.Array,
+    datasets: Any,
+    departures: tuple[Departure, ...],
+    plan: Any,
+    n_resamples: int,
+) -> JointResult:
+    """The joint test of each data set in its own permutations, in their standard deviations.
+
+    ``examine(key, dataset, plan, n_resamples)`` gives one data set's explanation and its
+    statistics: the data's row, and the permutations' below it. ``datasets`` has a field ``valid``
+    with their leading axes, and ``plan.cells`` is the room that one permutation needs.
+    """
+
+    def one(dataset: Any) -> JointResult:
+        statistics, explanation = to_numpy(examine(key, dataset, plan, n_resamples))
+        null, rank_weights = statistics[1:], tuple(each.rank_weight for each in departures)
+        found = calibrate(statistics[0], null, rank_weights)
+        centre, spread = null[:, found.leading].mean(), null[:, found.leading].std()
+        # Permutations that agree up to rounding leave no deviation to measure in.
+        flat = xp.where(found.pvalue < 1, 1, np.inf).astype(spread.dtype)
+        unit = xp.where(spread > 1e-5 * abs(centre), spread, flat)
+        return JointResult.of(found, departures, explanation, n_resamples, centre, unit)
+
+    valid = datasets.valid
+    return poison(map_batch(one, datasets, valid.shape, n_resamples * plan.cells), valid)
+
+
+def require_affordable(cells: np.ndarray, n_resamples: int) -> None:
+    """Refuse at once a call that would run for hours."""
+    if float(cells.max()) * n_resamples > MAX_WORK:
+        most = int(MAX_WORK / cells.max())
+        fix = f"use n_resamples={most:,} or fewer" if most >= 19 else "merge rare labels"
+        raise ValueError(
+            f"n_resamples={n_resamples:,} permutations of {int(cells.max()):,} cells would take "
+            f"hours; {fix}, or test a part of the data."
+        )
 
 
 class _Pool(NamedTuple):
     """The null draws, one row for each statistic, ready for data sets to join them."""
 
-    xp: Any
     draws: Float[Array, "s b"]
     ascending: Float[Array, "s b"]
     mean: Float[Array, "s"]
@@ -85,18 +115,18 @@ class _Pool(NamedTuple):
     weights: np.ndarray
 
     @classmethod
-    def of(cls, xp: Any, null: AnyArray, handicaps: tuple[int, ...] | None) -> Self:
+    def of(cls, null: AnyArray, rank_weights: tuple[int, ...] | None) -> Self:
         finite = xp.where(xp.isinf(null.T), 0, null.T)
         mean, unit = finite.mean(axis=1), xp.abs(finite).mean(axis=1)
         unit = xp.where(unit == 0, 1e-20, unit)
         variance = xp.square((finite - mean[:, None]) / unit[:, None]).mean(axis=1)
-        draws = _bounded(xp, null.T)
-        weights = np.array(handicaps or (1,) * len(draws), np.int32)
-        return cls(xp, draws, xp.sort(draws, stable=False), mean, unit, variance, weights)
+        draws = _bounded(null.T)
+        weights = np.array(rank_weights or (1,) * len(draws), np.int32)
+        return cls(draws, xp.sort(draws, stable=False), mean, unit, variance, weights)
 
     def place(self, statistics: AnyArray, *, search: bool) -> Calibrated:
-        xp, (n_statistics, n_draws) = self.xp, self.draws.shape
-        data = _bounded(xp, statistics)
+        n_statistics, n_draws = self.draws.shape
+        data = _bounded(statistics)
         tied = self._nudged(data, -1)
         if search:
             ranks = n_draws + 1 - jax.vmap(jnp.searchsorted)(self.ascending, tied)
@@ -130,7 +160,7 @@ class _Pool(NamedTuple):
 
     def _entry(self, data: Float[Array, "s"], limits: Int[Array, "k 1"]) -> Float[Array, "k s"]:
         """The least value of each statistic whose weighted rank is within each limit."""
-        xp, (n_statistics, n_draws) = self.xp, self.draws.shape
+        n_statistics, n_draws = self.draws.shape
         place = n_draws - limits // self.weights[None]
         around = xp.clip(xp.stack([place - 1, place]), 0, n_draws - 1)
         below, above = self.ascending[np.arange(n_statistics, dtype=np.int32), around]
@@ -141,15 +171,15 @@ class _Pool(NamedTuple):
 
     def _nudged(self, values: AnyArray, direction: int) -> AnyArray:
         """The furthest values that still tie with ``values``."""
-        unit = self.xp.broadcast_to(self.unit, values.shape)
+        unit = xp.broadcast_to(self.unit, values.shape)
         return values + direction * _rounding(values) * (abs(values) + unit)
 
 
 def _rounding(values: AnyArray) -> float:
-    return TIE_ULPS * float(np.finfo(values.dtype).eps)
+    return TIE_ULPS * epsilon(values)
 
 
-def _bounded(xp: Any, values: AnyArray) -> AnyArray:
+def _bounded(values: AnyArray) -> AnyArray:
     """Infinities as the largest numbers that can still be nudged."""
     largest = float(np.finfo(values.dtype).max) / 4
     return xp.clip(values, -largest, largest)

@@ -2,30 +2,18 @@
 
 import operator
 from collections.abc import Callable, Collection
+from functools import reduce
 from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-# A NumPy array while the input is concrete, a JAX tracer under a transform.
-AnyArray: TypeAlias = Any
+from jdistest.core.execution import AnyArray, T, is_traced, xp
+
 Key: TypeAlias = int | jax.Array
-
-
-def is_traced(*values: Any) -> bool:
-    """Whether any value, or anything nested in one, is being traced by JAX."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
-
-
-def inside_jit() -> bool:
-    """Whether an enclosing ``jit`` would trace even work on concrete values."""
-    return is_traced(jax.device_put(0))
-
-
-def namespace(*values: Any) -> Any:
-    """NumPy for concrete values, so they keep 64 bits and compile nothing; else ``jax.numpy``."""
-    return jnp if is_traced(*values) else np
+Scalar: TypeAlias = float | jax.Array  # a number that may be traced
+THREEFRY = "threefry2x32"
 
 
 def numeric(name: str, values: Any) -> AnyArray:
@@ -57,6 +45,28 @@ def require(ok: AnyArray, values: AnyArray, message: Callable[[Any], str]) -> An
     return ok.all(axis=-1) if np.ndim(ok) else ok
 
 
+def require_concrete(message: str, *values: Any) -> None:
+    if is_traced(values):
+        raise ValueError(message)
+
+
+def finite(name: str, values: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """``values`` as floats, and whether all along the last axis are finite."""
+    # A view, since JAX remembers the precision at which it first met each NumPy array.
+    values = values.astype(float, copy=False)[...]
+    return values, require(
+        xp.isfinite(values),
+        values,
+        lambda bad: f"{name} has the value {bad}; drop or fill the rows that are not finite.",
+    )
+
+
+def read_tolerance(value: Any) -> AnyArray | None:
+    """A checked tolerance, or None where it is known to be zero."""
+    tolerance = number("tolerance", value, at_least=0, below=1)
+    return tolerance if is_traced(tolerance) or tolerance else None
+
+
 def number(
     name: str,
     value: Any,
@@ -65,6 +75,7 @@ def number(
     at_least: float | None = None,
     below: float | None = None,
     at_most: float | None = None,
+    static: bool = False,
 ) -> AnyArray:
     """A finite scalar within bounds: a Python float, or a tracer that is NaN when out of bounds."""
     limits = [
@@ -82,17 +93,20 @@ def number(
     if scalar.ndim:
         raise ValueError(f"{name} must be one number{wanted}, got shape {scalar.shape}.")
     scalar = scalar.astype(float)
-    ok = namespace(scalar).isfinite(scalar)
+    ok = xp.isfinite(scalar)
     for _, compare, bound in limits:
         ok &= compare(scalar, bound)
     require(ok, scalar, lambda bad: f"{name} must be a finite number{wanted}, got {bad:g}.")
+    if static:
+        require_concrete(f"{name} cannot be traced; make it a static argument.", scalar)
     return poison(scalar, ok) if is_traced(scalar) else float(scalar)
 
 
 def whole(name: str, value: Any, *, at_least: int = 1, at_most: int | None = None) -> int:
     """A concrete integer within bounds. It fixes shapes, so it cannot be traced."""
-    if is_traced(value):
-        raise ValueError(f"{name} fixes a shape and cannot be traced; make it a static argument.")
+    require_concrete(
+        f"{name} fixes a shape and cannot be traced; make it a static argument.", value
+    )
     scalar = numeric(name, value)
     upper = np.inf if at_most is None else at_most
     in_range = not scalar.ndim and np.isfinite(scalar) and at_least <= scalar <= upper
@@ -102,40 +116,47 @@ def whole(name: str, value: Any, *, at_least: int = 1, at_most: int | None = Non
     return int(scalar)
 
 
-def one_of(name: str, value: Any, options: Collection[str]) -> str:
+def one_of(name: str, value: T, options: Collection[str]) -> T:
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}.")
     return value
 
 
 def as_key(key: Any) -> jax.Array:
-    """A typed JAX key from a key or an integer seed."""
+    """A typed Threefry key from any key or an integer seed. Other generators' draws would change
+    under ``vmap``."""
     if isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
         if key.ndim:
             raise ValueError(f"key must be one key, got shape {key.shape}; use jax.vmap for many.")
-        return key
-    if getattr(key, "shape", None) == (2,) and key.dtype == np.uint32:
-        return jax.random.wrap_key_data(key)
+        if jax.random.key_impl(key) == THREEFRY:
+            return key
+        key = jax.random.key_data(key)
+    if getattr(key, "shape", None) in [(2,), (4,)] and key.dtype == np.uint32:
+        return reduce(jax.random.fold_in, key[2:], jax.random.wrap_key_data(key[:2], impl=THREEFRY))
     if is_traced(key):
-        return jax.random.key(key)
+        return jax.random.key(key, impl=THREEFRY)
     if key is None:
         raise ValueError("key is required because random numbers are drawn; pass key=0 or a key.")
     seed = whole("key", key, at_least=0, at_most=2**64 - 1)
     # jax.random.key(seed) gives this key too, but compiles, and drops high bits without x64.
     words = np.array(divmod(seed, 2**32), np.uint32)
-    return jax.random.wrap_key_data(jax.device_put(words), impl="threefry2x32")
+    return jax.random.wrap_key_data(jax.device_put(words), impl=THREEFRY)
 
 
-def poison(values: AnyArray, valid: AnyArray) -> jax.Array:
+def poison(values: T, valid: AnyArray) -> T:
     """Blank what came from invalid input: NaN for floats, -1 for integers, False for flags.
 
-    ``valid`` matches the leading axes of ``values``. Floats are multiplied by NaN, because
-    ``where`` would hand a plausible zero gradient back.
+    ``valid`` matches the leading axes of every array in ``values``. Floats are multiplied by NaN,
+    because ``where`` would hand a plausible zero gradient back.
     """
-    values = jnp.asarray(values)
-    valid = jnp.reshape(valid, jnp.shape(valid) + (1,) * (values.ndim - jnp.ndim(valid)))
-    if values.dtype == bool:
-        return values & valid
-    if jnp.issubdtype(values.dtype, jnp.integer):
-        return jnp.where(valid, values, -1)
-    return values * jnp.where(valid, 1.0, jnp.nan).astype(values.dtype)
+
+    def blank(leaf: AnyArray) -> AnyArray:
+        leaf = xp.asarray(leaf, like=valid)
+        ok = xp.reshape(valid, np.shape(valid) + (1,) * (leaf.ndim - np.ndim(valid)))
+        if leaf.dtype == bool:
+            return leaf & ok
+        if jnp.issubdtype(leaf.dtype, jnp.integer):
+            return xp.where(ok, leaf, -1)
+        return leaf * xp.where(ok, 1.0, np.nan).astype(leaf.dtype)
+
+    return values if not is_traced(valid) and np.all(valid) else jax.tree.map(blank, values)

@@ -1,47 +1,56 @@
 """The one way to take distributions, and to line data up with them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jdistest.core.checks import AnyArray, is_traced, namespace, numeric, require
-from jdistest.core.data import Observed, is_labelled, split_labelled
+from jdistest.core.checks import numeric, require
+from jdistest.core.data import Labels, Observed, factorize, is_labelled, key_array, split_labelled
 from jdistest.core.domains import Coded, on_range, recode, whole_symbols
-from jdistest.core.frozen import bulk, is_frozen, is_possible, leftover_mass
-from jdistest.core.labels import Labels, factorize, key_array
-
-# Probabilities over 0..n-1, a mapping from label to probability, or a frozen scipy.stats one.
-Distribution: TypeAlias = Any
+from jdistest.core.execution import AnyArray, is_traced, xp
+from jdistest.core.numerics import epsilon
 
 TAIL_LABEL = "the far tail"
 UNKNOWN_LABEL = "an unlisted value"
 SUM_TOLERANCE = 1.001e-3  # admits a float32 softmax, and thirds typed as 0.333
+MAX_REACH = 2**19  # values listed on either side of the mean
+NEGLIGIBLE = 1e-20  # rarer values join the tail
+
+
+class Frozen(Protocol):
+    """A ``scipy.stats`` distribution with its parameters, known by its interface."""
+
+    def support(self) -> tuple[Any, Any]: ...
+
+
+# Probabilities over 0..n-1, a mapping from label to probability, or a frozen scipy.stats one.
+Distribution: TypeAlias = ArrayLike | Mapping[Any, Any] | Frozen
 
 
 def read_probabilities(name: str, values: Any) -> tuple[AnyArray, AnyArray]:
     """Probabilities along the last axis, normalised, and whether each row is valid."""
     array = numeric(name, values)
-    xp = namespace(array)
     if not array.ndim or not array.size:
         raise ValueError(f"{name} must be a sequence of probabilities, got {values!r}.")
-    rounding = float(jnp.finfo(array.dtype).eps) if jnp.issubdtype(array.dtype, jnp.floating) else 0
+    rounding = epsilon(array)
     if array.dtype not in (np.float32, np.float64):
         array = array.astype(float)
     valid = require(
         array >= 0, array, lambda bad: f"{name} has the probability {bad}; each must be 0 or more."
     )
-    total = array.sum(axis=-1, keepdims=True, dtype=np.float64 if xp is np else None)
+    total = array.sum(axis=-1, keepdims=True, dtype=float)
     valid &= require(
         abs(total - 1) <= max(SUM_TOLERANCE, 2 * rounding),
         total,
         lambda bad: f"{name} sums to {bad:.6g}, not 1; list every symbol, or divide by the sum.",
     )
     # Dividing by a sum that is 1 up to rounding would only break ties between distributions.
-    settled = abs(total - 1) <= 64 * xp.finfo(array.dtype).eps
-    if xp is jnp:
+    settled = abs(total - 1) <= 64 * epsilon(array)
+    if is_traced(array):
         # The divisor is exactly 1 there, yet keeps the gradient of normalising.
         excess = jnp.where(settled, jax.lax.stop_gradient(total) - 1, 0)
         return array / (total - excess), valid
@@ -114,10 +123,9 @@ def _align_labelled(data: Observed, named: dict[str, Distribution]) -> tuple[Cod
             labels, mass = _over_cells(distribution, cells)
         row = _spread(labels, mass, domain)
         tail = leftover_mass(distribution, mass) if is_frozen(distribution) else 0.0
-        rows.append(namespace(row).append(row, tail) if frozen else row)
+        rows.append(xp.append(row, tail) if frozen else row)
     if frozen:
         domain = np.append(domain.astype(object), TAIL_LABEL)
-    xp = namespace(rows)
     valid = xp.stack([ok for _, _, ok in listed]).all()
     return recode(data, codes, len(domain), domain, valid), xp.stack(rows)
 
@@ -155,7 +163,7 @@ def _spread(labels: np.ndarray, mass: AnyArray, domain: np.ndarray) -> AnyArray:
     union, (listed, wanted) = factorize(labels, domain)
     position = np.full(len(union), len(labels))
     position[listed] = np.arange(len(labels))
-    return namespace(mass).pad(mass, (0, 1))[position[wanted]]
+    return xp.pad(mass, (0, 1))[position[wanted]]
 
 
 def _locate(data: Observed, cells: np.ndarray, frozen: list[Any]) -> tuple[np.ndarray, np.ndarray]:
@@ -191,3 +199,57 @@ def _locate_traced(
     unlisted = len(cells) + in_tail.astype(nearest.dtype)
     codes = jnp.where(known[nearest] == symbols, nearest, unlisted)
     return np.append(cells.astype(object), UNKNOWN_LABEL), codes
+
+
+def is_frozen(value: Any) -> bool:
+    return callable(getattr(value, "support", None))
+
+
+def bulk(name: str, frozen: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The values that hold the distribution's mass, and their probabilities.
+
+    Only the pmf is used: SciPy's generic quantiles sum it over the whole range.
+    """
+    low, high = _support(name, frozen)
+    with np.errstate(all="ignore"):
+        mean = float(frozen.mean())
+        centre = round(mean if np.isfinite(mean) else low)
+        reach = 32
+        while True:
+            values = np.arange(int(max(low, centre - reach)), int(min(high, centre + reach)) + 1)
+            mass = frozen.pmf(values)
+            if mass.sum() > 1 - 1e-13 or reach >= MAX_REACH:
+                break
+            reach *= 4
+    if not mass.sum() >= 0.5:
+        raise ValueError(
+            f"{name} has only {mass.sum():.3g} of its mass on the {len(values):,} whole numbers "
+            "around its mean; bin the data and give the bins' probabilities."
+        )
+    return values[mass > NEGLIGIBLE], mass[mass > NEGLIGIBLE]
+
+
+def is_possible(frozen: Any, values: np.ndarray) -> np.ndarray:
+    """Whether each value has any probability, even one that underflows."""
+    with np.errstate(all="ignore"):
+        return frozen.logpmf(values) > -np.inf
+
+
+def leftover_mass(frozen: Any, mass: np.ndarray) -> float:
+    """The probability that ``mass`` omits: never zero while any possible value is left out."""
+    low, high = frozen.support()
+    if np.count_nonzero(mass) > high - low:
+        return 0.0
+    return max(1 - float(mass.sum()), float(np.finfo(float).eps))
+
+
+def _support(name: str, frozen: Any) -> tuple[float, float]:
+    try:
+        low, high = frozen.support()
+    except TypeError:
+        raise ValueError(f"{name} has no parameters; freeze it, as in poisson(2.5).") from None
+    if not hasattr(frozen, "pmf"):
+        raise ValueError(f"{name} is continuous; bin the data and give the bins' probabilities.")
+    if np.ndim(low) or np.isnan(low):
+        raise ValueError(f"{name} has invalid or array parameters; give it valid scalars.")
+    return float(low), float(high)

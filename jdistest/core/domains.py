@@ -1,15 +1,17 @@
-"""Put data on a domain 0..n-1: a given range, or the labels that were seen."""
+"""Put data on a domain: a given range, the labels that were seen, or just the occupied cells."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jdistest.core.checks import AnyArray, is_traced, require
-from jdistest.core.data import Observed
-from jdistest.core.labels import Labels, factorize
-from jdistest.core.numerics import as_float, map_batch
+from jdistest.core.checks import require, require_concrete
+from jdistest.core.data import Data, Labels, Observed, factorize, read_data
+from jdistest.core.execution import AnyArray, is_traced, xp
+from jdistest.core.numerics import as_float, fits_an_integer, pad
 
 RENUMBER = "whole numbers are needed here, so number the labels 0, 1, 2, ... in their order"
 
@@ -65,7 +67,7 @@ def on_range(data: Observed, domain_size: int, name: str = "data") -> Coded:
         symbols,
         lambda bad: f"{name} has the value {bad}, outside the domain 0..{domain_size - 1}.{hint}",
     )
-    codes = jnp.clip(symbols, 0, domain_size - 1) if is_traced(symbols) else symbols
+    codes = jnp.clip(symbols, 0, domain_size - 1) if is_traced(symbols) else symbols  # else checked
     return recode(data, codes, domain_size, valid=valid)
 
 
@@ -92,27 +94,11 @@ def pooled(*datasets: Observed, name: str = "the data") -> list[Coded]:
             f"{name} have counts of lengths {sorted(lengths)}; pad the shorter with zeros."
         )
     symbols = [data.symbols for data in datasets]
-    traced = is_traced(symbols)
-    if lengths and (traced or not all(array.dtype == np.int64 for array in symbols)):
+    if lengths and (is_traced(symbols) or not all(array.dtype == np.int64 for array in symbols)):
         return [on_range(data, min(lengths), name) for data in datasets]
-    if not traced:
-        labels, codes = factorize(*symbols)
-        return [recode(*pair, len(labels), labels) for pair in zip(datasets, codes, strict=True)]
-    if any(data.weights is not None for data in datasets):
-        raise ValueError(f"{name} mix traced samples with a mapping; use arrays for both.")
-    ranks = _joint_ranks(symbols)
-    width = sum(array.shape[-1] for array in symbols)
-    return [recode(*pair, width) for pair in zip(datasets, ranks, strict=True)]
-
-
-def _joint_ranks(samples: list[AnyArray]) -> list[jax.Array]:
-    """Each draw's first position in the sorted pool of its own data set."""
-    batch = jnp.broadcast_shapes(*(array.shape[:-1] for array in samples))
-    dtype = jax.dtypes.canonicalize_dtype(np.result_type(*(array.dtype for array in samples)))
-    rows = [jnp.broadcast_to(a.astype(dtype), batch + a.shape[-1:]) for a in samples]
-    pool = jnp.concatenate(rows, axis=-1)
-    ranks = map_batch(lambda row: jnp.searchsorted(jnp.sort(row), row), pool, batch, pool.shape[-1])
-    return jnp.split(ranks, np.cumsum([array.shape[-1] for array in samples])[:-1], axis=-1)
+    require_concrete(f"{name} mix traced samples with a mapping; use arrays for both.", symbols)
+    labels, codes = factorize(*symbols)
+    return [recode(*pair, len(labels), labels) for pair in zip(datasets, codes, strict=True)]
 
 
 def _scatter(codes: AnyArray, weights: AnyArray | None, width: int) -> jax.Array:
@@ -126,3 +112,171 @@ def _scatter(codes: AnyArray, weights: AnyArray | None, width: int) -> jax.Array
         return jnp.zeros(width, jnp.int32).at[row].add(1)
 
     return jnp.vectorize(count, signature="(m)->(n)")(codes)
+
+
+class Occupied(NamedTuple):
+    """The occupied cells in sorted order along the last axis, and then zeros."""
+
+    keys: list[AnyArray]
+    counts: list[AnyArray]
+    place: AnyArray  # the cell of each entry that was tallied
+
+
+class Pair(NamedTuple):
+    """Two samples' counts of each symbol that either has."""
+
+    codes: AnyArray
+    first: AnyArray
+    second: AnyArray
+    valid: AnyArray
+
+
+def tally(keys: Sequence[AnyArray], weights: Sequence[AnyArray]) -> Occupied:
+    """Add up each array of weights over the entries whose keys are all equal.
+
+    >>> cells = tally([np.array([7, 2, 7, 5])], [np.array([1, 4, 2, 0])])
+    >>> cells.keys[0].tolist(), cells.counts[0].tolist()
+    ([2, 7], [4, 3])
+    """
+    arrays = xp.broadcast_arrays(sum(weights) == 0, *keys, *weights)
+    order = xp.lexsort(arrays[len(keys) :: -1], axis=-1)
+    empty, *ordered = (xp.take_along_axis(array, order, -1) for array in arrays)
+    keys, weights = ordered[: len(keys)], ordered[len(keys) :]
+    changes = empty[..., 1:]
+    for key in keys:
+        changes = changes | (key[..., 1:] != key[..., :-1])
+    is_last = pad(changes, empty.shape[-1], value=True) & ~empty
+    ends = to_front(is_last)
+    occupied = xp.take_along_axis(is_last, ends, -1)
+
+    def totals(weight: AnyArray) -> AnyArray:
+        running = xp.take_along_axis(xp.cumsum(weight, axis=-1), ends, -1)
+        return xp.where(occupied, xp.diff(running, axis=-1, prepend=0), 0)
+
+    steps = is_last.astype(np.int32)
+    cell = xp.cumsum(steps, axis=-1, dtype=np.int32) - steps
+    return Occupied(
+        [xp.where(occupied, xp.take_along_axis(key, ends, -1), key.dtype.type(0)) for key in keys],
+        [totals(weight) for weight in weights],
+        xp.take_along_axis(cell, xp.argsort(order, axis=-1), -1),
+    )
+
+
+def to_front(chosen: AnyArray) -> AnyArray:
+    """The positions of the chosen entries, and then others where a data set has fewer."""
+    order = xp.argsort(~chosen, axis=-1, stable=True)
+    return order if is_traced(chosen) else order[..., : chosen.sum(axis=-1).max()]
+
+
+def whole_weights(data: Observed) -> tuple[AnyArray, AnyArray]:
+    """The symbols of the data, and how many draws each entry stands for."""
+    if data.weights is None:
+        return data.symbols, np.ones(data.symbols.shape, int)
+    symbols = xp.broadcast_to(data.symbols, data.weights.shape)
+    return symbols, xp.where(data.valid[..., None], data.weights, 0).astype(int)
+
+
+def entries(data: Observed) -> tuple[AnyArray, AnyArray]:
+    """``whole_weights`` in few entries: long samples are counted, and known zeros left out."""
+    if isinstance(data, Coded) and data.weights is None and data.size.max() > data.domain_size:
+        data = replace(data, symbols=np.arange(data.domain_size), weights=data.counts())
+    symbols, weights = whole_weights(data)
+    if data.weights is None or is_traced(weights):
+        return symbols, weights
+    seen = to_front(weights > 0)
+    return np.take_along_axis(symbols, seen, -1), np.take_along_axis(weights, seen, -1)
+
+
+def read_pair(data: Data, other: Data) -> tuple[Pair, Labels | None]:
+    """Two data sets, or batches that broadcast, with the labels of their codes."""
+    samples = [read_data(data), read_data(other, "other")]
+    batch = common_batch(*samples, names="data and other")
+    sizes = [xp.broadcast_to(each.size, batch) for each in samples]
+    valid = fits_an_integer(sum(sizes), "data and other have")
+    for each in (samples := _coded(samples)):
+        valid &= xp.broadcast_to(each.valid, batch)
+
+    def joined(left: AnyArray, right: AnyArray) -> AnyArray:
+        dtype = jax.dtypes.canonicalize_dtype(np.result_type(left.dtype, right.dtype))
+        parts = (xp.broadcast_to(part, batch + part.shape[-1:]) for part in (left, right))
+        return xp.concatenate([part.astype(dtype) for part in parts], axis=-1)
+
+    (left, left_weights), (right, right_weights) = map(entries, samples)
+    weights = (
+        joined(left_weights, np.zeros(right.shape[-1], int)),
+        joined(np.zeros(left.shape[-1], int), right_weights),
+    )
+    cells = tally([joined(left, right)], [xp.where(valid[..., None], each, 0) for each in weights])
+    codes, labels = named(cells.keys[0], getattr(samples[0], "labels", None))
+    return Pair(codes, cells.counts[0], cells.counts[1], valid), labels
+
+
+def common_batch(*datasets: Observed, names: str) -> tuple[int, ...]:
+    shapes = [data.batch_shape for data in datasets]
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ValueError(
+            f"{names} have the leading axes {' and '.join(map(str, shapes))}; "
+            "make them equal, or give one of them a single data set."
+        ) from None
+
+
+def named(symbols: AnyArray, labels: Labels | None) -> tuple[AnyArray, Labels | None]:
+    """The int32 codes that a result reports. A whole number from 0 up is its own code, so plain
+    and traced calls agree; other traced symbols cannot be named and get the code -1."""
+    if labels is not None:
+        values = labels.values
+        if values.dtype != np.int64 or values.min() < 0 or values.max() >= 2**31:
+            return symbols.astype(np.int32), labels
+        symbols = xp.asarray(values, like=symbols)[symbols]
+    codes = symbols.astype(np.int32)
+    is_exact = (codes.astype(symbols.dtype) == symbols) & (codes >= 0)
+    return xp.where(is_exact, codes, -1), None
+
+
+def _coded(samples: list[Observed]) -> list[Observed]:
+    """Sortable symbols. Traced samples are numbers already, and keep their values."""
+    if all(each.weights is None for each in samples) and is_traced([e.symbols for e in samples]):
+        for symbols in (each.symbols for each in samples if not is_traced(each.symbols)):
+            if symbols.dtype.kind not in "if" or abs(symbols).max() >= 2**31:
+                raise ValueError(
+                    f"traced samples cannot be matched to labels such as {symbols.item(0)!r}; "
+                    "number the labels 0, 1, 2, ... in both samples."
+                )
+        return samples
+    return list(pooled(*samples, name="data and other"))
+
+
+def sortable(side: Observed) -> tuple[AnyArray, Labels | None]:
+    """Symbols that can be sorted, and their labels. Traced ones are numbers already."""
+    if is_traced(side.symbols):
+        return side.symbols, None
+    labels, (codes,) = factorize(side.symbols)
+    return codes, Labels(labels)
+
+
+def numbered_within(data: Observed, size: int) -> tuple[Observed, Labels | None]:
+    """The data with symbols in ``0..size-1``, and their labels if they had to be renumbered."""
+    if data.positional:
+        return data, None
+    if is_traced(data.symbols):
+        symbols = whole_symbols(data)
+        inside = (symbols >= 0) & (symbols <= min(size - 1, jnp.iinfo(symbols.dtype).max))
+        return replace(data, symbols=symbols, valid=data.valid & inside.all(axis=-1)), None
+    symbols = data.symbols
+    if symbols.dtype == np.int64 and 0 <= symbols.min() <= symbols.max() < min(size, 2**31):
+        return data, None
+    one_each = data.weights is None and symbols.dtype == np.int64 and symbols.shape[-1] == size > 1
+    if one_each and symbols.min() >= 0 and size < symbols.max() < 2**31:
+        raise ValueError(
+            f"data has one number for each of the {size:,} symbols, up to {symbols.max()}; if they "
+            "are counts, wrap them in jdistest.Counts, and if labels, pass them as strings."
+        )
+    (coded,) = pooled(data)
+    if coded.domain_size > size:
+        raise ValueError(
+            f"data has {coded.domain_size:,} distinct labels, more than domain_size={size:,}; "
+            "raise domain_size or, if these numbers are counts, wrap them in jdistest.Counts."
+        )
+    return replace(coded, symbols=coded.symbols.astype(np.int64)), coded.labels

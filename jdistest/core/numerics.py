@@ -1,16 +1,19 @@
-"""Precision, padding and blocking: how work is shaped for the compiler and the device."""
+"""Numerical building blocks: precision, special functions, padding, loops and blocks."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import partial, reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jdistest.core.checks import AnyArray, is_traced, namespace
+from jdistest.core.checks import require
+from jdistest.core.execution import AnyArray, T, block_cells, primitive, to_numpy, xp
 
 X64_HINT = 'enable 64-bit floats with jax.config.update("jax_enable_x64", True)'
+
+cummax = primitive(np.maximum.accumulate, jax.lax.cummax)
 
 
 def float_dtype() -> np.dtype:
@@ -18,33 +21,70 @@ def float_dtype() -> np.dtype:
     return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
 
 
-def as_float(values: AnyArray) -> AnyArray:
+def as_float(values: AnyArray, like: Any = None) -> AnyArray:
     """``values`` in the working precision; concrete values stay on the host."""
-    return namespace(values).asarray(values, float_dtype())
+    return xp.asarray(values, float_dtype(), like=like)
+
+
+def epsilon(values: AnyArray) -> float:
+    """The relative rounding of ``values``; none for whole numbers."""
+    return float(jnp.finfo(values.dtype).eps) if jnp.issubdtype(values.dtype, jnp.floating) else 0.0
 
 
 def fits_an_integer(draws: AnyArray, name: str) -> AnyArray:
     """Whether each total, given as a float, can be counted exactly. Concrete ones must."""
     limit = 2**31 - 2**12 if float_dtype() == np.float32 else 2**53
-    if not is_traced(draws) and draws.max() > limit:
-        fix = X64_HINT if limit < 2**53 else "use a part of them"
-        raise ValueError(f"{name} {draws.max():,.0f} draws, more than {limit:,}; {fix}.")
-    return draws <= limit
+    fix = X64_HINT if limit < 2**53 else "use a part of them"
+    draws = xp.expand_dims(draws, -1)
+    return require(
+        draws <= limit, draws, lambda bad: f"{name} {bad:,.0f} draws, more than {limit:,}; {fix}."
+    )
 
 
-def matmul(left: AnyArray, right: AnyArray) -> jax.Array:
-    """A matrix product at full precision; NVIDIA cards otherwise round float32 to TF32."""
-    return jnp.matmul(left, right, precision="highest")
+def deviance(excess: AnyArray, expected: AnyArray) -> AnyArray:
+    """``c log(c / e) - (c - e)`` for the count ``c = e + excess``, free of cancellation."""
+    count = expected + excess
+    if count.dtype == np.float64:
+        ratio = xp.maximum(excess / xp.maximum(expected, 1e-280), 1e-16 - 1)
+        return count * xp.log1p(ratio) - excess
+    ratio = excess / (count + expected)
+    square = ratio * ratio
+    # With log(c / e) = 2 artanh(ratio), the terms that would cancel drop out of the series.
+    series = xp.zeros_like(square)
+    for order in range(13, 1, -2):
+        series = (series + 1 / order) * square
+    direct = count * xp.log(xp.where(count > 0, count / expected, 1)) - excess
+    return xp.where(square < 0.0625, ratio * (excess + 2 * count * series), direct)
 
 
-def bucket(size: int, smallest: int = 256) -> int:
-    """A padded size, so that nearby sizes share one compilation.
+def log1pmx(x: AnyArray) -> AnyArray:
+    """``log(1 + x) - x``, which keeps its digits near zero."""
+    return -deviance(-x, 1 + x)
 
-    Sizes double up to 8,192, where compiling costs more than padding, then grow by quarters.
-    """
-    power = 1 << (max(size, smallest) - 1).bit_length()
-    step = power if power <= 8192 else power // 8
-    return -(-max(size, smallest) // step) * step
+
+def log_factorial_rest(value: AnyArray) -> np.ndarray:
+    """``log(value!) - value log(value) + value``, about ``log √(2π value)``; in float64."""
+    from scipy.special import gammaln
+
+    value = np.asarray(value, float)
+    large = np.maximum(value, 30)
+    inverse = 1 / large**2
+    series = (1 / 12 - inverse * (1 / 360 - inverse / 1260)) / large
+    rest = np.asarray(np.log(2 * np.pi * large) / 2 + series)
+    few = value[value < 30]
+    rest[value < 30] = gammaln(few + 1) - few * (np.log(few + 1e-300) - 1)
+    return rest
+
+
+def heap_sums(leaves: jax.Array) -> jax.Array:
+    """A binary heap of sums over the leaves, with the root at 1. They are added pairwise:
+    differences of running sums would lose small blocks."""
+
+    def add_children(_: int, heap: jax.Array) -> jax.Array:
+        return jnp.concatenate([heap[::2] + heap[1::2], leaves])
+
+    heap = fori_loop(0, (len(leaves) - 1).bit_length(), add_children, jnp.tile(leaves, 2))
+    return jnp.where(jnp.arange(len(heap)) > 0, heap, 0)
 
 
 def pad(array: AnyArray, size: int, axis: int = -1, value: float = 0) -> AnyArray:
@@ -53,36 +93,75 @@ def pad(array: AnyArray, size: int, axis: int = -1, value: float = 0) -> AnyArra
         return array
     widths = [(0, 0)] * array.ndim
     widths[axis] = (0, size - array.shape[axis])
-    return namespace(array).pad(array, widths, constant_values=array.dtype.type(value))
+    return xp.pad(array, widths, constant_values=array.dtype.type(value))
 
 
-def crop(array: AnyArray, index: Any) -> jax.Array:
-    """``array[index]``, without the compilation that slicing a concrete JAX array costs."""
-    return array[index] if is_traced(array) else jax.device_put(np.asarray(array)[index])
+def resized(array: AnyArray, width: int) -> AnyArray:
+    """The last axis, cut or filled with zeros; slicing a concrete JAX array would compile."""
+    return array if array.shape[-1] == width else pad(to_numpy(array)[..., :width], width)
 
 
-def run_lengths(ordered: jax.Array) -> jax.Array:
+def lookup(values: AnyArray, codes: jax.Array) -> jax.Array:
+    """``values[codes]`` for codes known to be in range, which spares a hot loop the checks."""
+    return jnp.asarray(values).at[codes].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def run_lengths(ordered: AnyArray) -> AnyArray:
     """The length of each run of equal values at its last place, and 0 elsewhere."""
-    places = jax.lax.broadcasted_iota(jnp.result_type(int), ordered.shape, ordered.ndim - 1)
-    starts = (ordered != jnp.roll(ordered, 1, axis=-1)) | (places == 0)
-    start = jax.lax.cummax(jnp.where(starts, places, 0), axis=ordered.ndim - 1)
-    return jnp.where(jnp.roll(starts, -1, axis=-1), places - start + 1, 0)
+    places = xp.broadcast_to(xp.arange(ordered.shape[-1], like=ordered), ordered.shape)
+    starts = (ordered != xp.roll(ordered, 1, axis=-1)) | (places == 0)
+    start = cummax(xp.where(starts, places, 0), axis=ordered.ndim - 1)
+    return xp.where(xp.roll(starts, -1, axis=-1), places - start + 1, 0)
 
 
-def default_device() -> Any:
-    device = jax.config.values["jax_default_device"]
-    return device if isinstance(device, jax.Device) else jax.local_devices(backend=device)[0]
+def while_loop(goes_on: Callable[[T], Any], step: Callable[[T], T], start: T) -> T:
+    vary = _varying_like(lambda s: (s, goes_on(s), step(s)), start)
+    return jax.lax.while_loop(goes_on, lambda state: vary(step(state)), vary(start))
 
 
-@cache
-def block_cells() -> int:
-    """How many array cells one block of work should span.
+def fori_loop(first: Any, stop: Any, step: Callable[[Any, Any], Any], start: T) -> T:
+    vary = _varying_like(lambda s, turn, stop: (s, stop, step(turn, s)), start, first, stop)
+    return jax.lax.fori_loop(first, stop, lambda *turn: vary(step(*turn)), vary(start))
 
-    On a CPU a block should stay in cache. On an accelerator it should fill the card, with room
-    for a few dozen temporaries.
-    """
-    memory = default_device().memory_stats() or {}
-    return min(max(2**18, memory.get("bytes_limit", 0) // 256), 2**28)
+
+def scan(step: Callable[[T, Any], tuple[T, Any]], start: T, items: Any, **options: Any) -> Any:
+    vary = _varying_like(lambda s: (s, step(s, jax.tree.map(lambda leaf: leaf[0], items))), start)
+    return jax.lax.scan(lambda *turn: vary(step(*turn)), vary(start), items, **options)
+
+
+def _varying_like(compute: Callable[..., Any], *arguments: Any) -> Callable[[Any], Any]:
+    """In ``shard_map``, a loop's state must vary over the mesh throughout if it ever does."""
+    if not jax.sharding.get_abstract_mesh().manual_axes:
+        return lambda state: state
+    types = jax.make_jaxpr(compute)(*arguments).out_avals
+    axes = frozenset().union(*(each.manual_axis_type.varying for each in types))
+
+    def vary(leaf: Any) -> Any:
+        lacking = axes - jax.typeof(leaf).manual_axis_type.varying
+        return jax.lax.pcast(leaf, tuple(lacking), to="varying") if lacking else leaf
+
+    return partial(jax.tree.map, vary)
+
+
+# fold(step, start, items), with ``like`` whatever else the step reads.
+fold = primitive(
+    lambda step, start, items: reduce(step, items, start),
+    lambda step, start, items: scan(lambda *pair: (step(*pair), None), start, items)[0],
+)
+
+
+def only_if(needed: AnyArray, compute: Callable[[], T], otherwise: T) -> T:
+    """Under ``vmap``, ``lax.cond`` runs both branches. A loop of at most one turn runs only if
+    some data set needs it."""
+    return while_loop(lambda state: state[0], lambda _: (False, compute()), (needed, otherwise))[1]
+
+
+def either(choice: jax.Array, first: Callable[[], T] | None, second: Callable[[], T] | None) -> T:
+    """The first method if ``choice`` holds, else the second; ``None`` is known not to be chosen."""
+    if first is None or second is None:
+        return (first or second)()  # type: ignore[misc]
+    nothing = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), jax.eval_shape(first))
+    return only_if(~choice, second, only_if(choice, first, nothing))
 
 
 def map_blocks(function: Callable[[Any], Any], items: Any, cells_per_item: int) -> Any:
@@ -115,3 +194,25 @@ def map_batch(
     flat = jax.tree.map(lambda leaf: leaf.reshape(count, *leaf.shape[depth:]), items)
     mapped = map_blocks(function, flat, cells_per_item)
     return jax.tree.map(lambda leaf: leaf.reshape(*batch_shape, *leaf.shape[1:]), mapped)
+
+
+def spaced(n: int, count: int) -> np.ndarray:
+    """Evenly spaced places among ``n``, the first and last included."""
+    return np.linspace(0, n - 1, count).round().astype(int)
+
+
+def _packed_argsort(keys: np.ndarray) -> np.ndarray:
+    """NumPy sorts each key's bits, with its index packed behind them, ten times faster."""
+    bits = keys.view(np.int32).astype(np.int64)
+    ascending = np.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
+    return np.sort(ascending << 32 | np.arange(len(keys))) & 0xFFFFFFFF
+
+
+argsort = primitive(_packed_argsort, jnp.argsort)  # stable, of a float32 vector
+
+
+# A function of each row of the arrays, stacked.
+map_rows = primitive(
+    lambda function, *arrays: np.stack(list(map(function, *arrays))),
+    lambda function, *arrays: jax.vmap(function)(*arrays),
+)

@@ -1,23 +1,29 @@
-"""The one family of results: frozen pytrees that print a verdict and convert to a dict."""
+"""The one family of results: frozen pytrees that give a verdict, say where, and make a table."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, Literal, Self, dataclass_transform
+from dataclasses import field, fields, replace
+from functools import reduce
+from typing import Any, ClassVar, Literal, NamedTuple, Self, cast, dataclass_transform
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float, Int
 
-from jdistest.core.checks import AnyArray, is_traced, namespace
-from jdistest.core.labels import Labels
+from jdistest.core.data import Labels, label_of
+from jdistest.core.domains import Pair
+from jdistest.core.execution import AnyArray, PyTree, is_traced, primitive, static, to_numpy, xp
+from jdistest.core.numerics import as_float, deviance, epsilon, pad
+from jdistest.core.samplers import Urn
 
 Calibration = Literal["exact", "conservative", "approximate"]
 LEVEL = 0.05  # the level at which verdicts are worded
 INVALID = "No answer: the input was invalid. Call the function outside jit to see why."
-
-
-def static(*, hidden: bool = False, **options: Any) -> Any:
-    """A hashable field that is no array. ``hidden`` keeps it out of ``to_dict``."""
-    return field(metadata={"static": True, "hidden": hidden}, **options)
+RUN = 32  # symbols whose peak is found at once
+N_NAMED = 3  # symbols of each kind
+KINDS = ("over", "under", "novel")
+NOVELTY = "new"
+LEAST_DEVIANCE = 1.0  # of a named symbol; the noise of both samples counts
 
 
 def hidden(**options: Any) -> Any:
@@ -26,19 +32,17 @@ def hidden(**options: Any) -> Any:
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(static, hidden))
-class _Pytree:
-    def __init_subclass__(cls) -> None:
-        dataclass(frozen=True, kw_only=True, eq=False, repr=False)(cls)
-        jax.tree_util.register_dataclass(cls)
+class _Record(PyTree):
+    _options: ClassVar[dict[str, bool]] = {"kw_only": True, "repr": False}
 
 
-class Result(_Pytree):
+class Result(_Record):
     """A subclass lists its fields and words one data set's answer in ``describe``.
 
     Every array field starts with the data's leading axes; ``result[i]`` picks one data set.
     """
 
-    valid: jax.Array
+    valid: jax.Array = field(default=cast(Any, np.True_))
 
     def describe(self) -> str:
         """One valid data set's answer in words: the verdict first, then the numbers."""
@@ -49,8 +53,21 @@ class Result(_Pytree):
         return f"{type(self).__name__} for a batch of shape {np.shape(self.valid)}."
 
     def to_dict(self) -> dict[str, Any]:
-        """The fields as plain Python numbers, strings and lists."""
+        """The fields as plain Python values. Those of a batch are the columns of a table."""
+        batch = np.shape(self.valid)
+        return {name: _column(value, batch) for name, value in self._entries().items()}
+
+    def _entries(self) -> dict[str, Any]:
+        """Plain values. A list runs over the batch; a tuple is the same for every data set."""
         return {name: _plain(value) for name, value in self._shown().items()}
+
+    def __len__(self) -> int:
+        if not np.ndim(self.valid):
+            raise TypeError("a result for one data set has no length.")
+        return len(self.valid)
+
+    def __bool__(self) -> bool:
+        return True
 
     def __getitem__(self, index: Any) -> Self:
         np.broadcast_to(0, np.shape(self.valid))[index]  # JAX would clamp an index past the end
@@ -82,8 +99,8 @@ class TestResult(Result):
     statistic: jax.Array
     pvalue: jax.Array
     calibration: Calibration = static()
-    method: str = static()  # as in "Identity test"
-    hypothesis: str = static()  # a clause, as in "the data follow the reference"
+    method: str = static(default="")  # as in "Identity test"
+    hypothesis: str = static(default="")  # a clause, as in "the data follow the reference"
     n_resamples: int | None = static(default=None)
     null_quantiles: jax.Array | None = hidden(default=None)  # of ``statistic``, evenly spaced
 
@@ -93,7 +110,7 @@ class TestResult(Result):
 
     def rejects(self, level: float = LEVEL) -> AnyArray:
         """Whether each p-value is at most ``level``."""
-        return rejects(namespace(self.pvalue).asarray(self.pvalue), level)
+        return rejects(to_numpy(self.pvalue), level)
 
     def can_reject(self, level: float) -> bool:
         """Whether there are enough resamples for a p-value as small as ``level``."""
@@ -130,6 +147,225 @@ class TestResult(Result):
         )
 
 
+class Symbols(NamedTuple):
+    """Symbols of one kind, the most striking first. Unused places have the code -1."""
+
+    code: Int[Array, "... k"]
+    observed: Float[Array, "... k"]
+    expected: Float[Array, "... k"]
+
+
+class Explanation(Result):
+    """The most over- and under-represented symbols, and the novel ones: those that the reference
+    rules out, or that the other sample lacks. ``to_dict`` and ``sentences`` use the labels."""
+
+    over: Symbols
+    under: Symbols
+    novel: Symbols
+    novel_draws: jax.Array  # how many draws fell on novel symbols, named or not
+    labels: Labels | None = static(default=None, hidden=True)
+    novelty: str = static(default="impossible", hidden=True)  # the word for a novel symbol
+
+    def entries(self, kind: str) -> list[Any]:
+        """The ``"over"``, ``"under"`` or ``"novel"`` symbols, in lists nested like the batch."""
+
+        def listed(code: np.ndarray, observed: np.ndarray, expected: np.ndarray) -> list[Any]:
+            rows = zip(code, observed, expected, strict=True)
+            if code.ndim > 1:
+                return [listed(*row) for row in rows]
+            return [
+                {"label": label_of(self.labels, x), "observed": int(seen), "expected": float(mean)}
+                for x, seen, mean in rows
+                if x >= 0
+            ]
+
+        return listed(*map(np.asarray, getattr(self, kind)))
+
+    def _entries(self) -> dict[str, Any]:
+        names = ("over_represented", "under_represented", self.novelty)
+        found = {name: self.entries(kind) for name, kind in zip(names, KINDS, strict=True)}
+        return found | {f"{self.novelty}_draws": np.asarray(self.novel_draws).tolist()}
+
+    def sentences(self, rejected: bool = True) -> list[str]:
+        """One data set's findings, a line for each kind that has any. Symbols within a standard
+        error of their expected counts are left out; within about three, unless ``rejected``."""
+        lines = []
+        if novel := self.entries("novel"):
+            listing = ", ".join(f"{each['label']!r} (seen {each['observed']:,})" for each in novel)
+            unnamed = int(self.novel_draws) - sum(each["observed"] for each in novel)
+            others = f", and others (seen {unnamed:,} in all)" if unnamed > 0 else ""
+            lines.append(f"{self.novelty.capitalize()} symbols: {listing}{others}.")
+        for kind in ("over", "under"):
+            least = 0.5 if rejected else 4
+            if found := [each for each in self.entries(kind) if _deviance(each) >= least]:
+                lines.append(f"Most {kind}-represented: {', '.join(map(_compared, found))}.")
+        return lines
+
+    def describe(self) -> str:
+        return "\n".join(self.sentences()) or "No symbol stands out."
+
+
+def explain(
+    observed: AnyArray,
+    expected: AnyArray,
+    *,
+    novel: AnyArray | None = None,
+    score: AnyArray | None = None,
+    codes: AnyArray | None = None,
+) -> Explanation:
+    """Rank the symbols ``(n,)`` of one data set, in NumPy or under ``jit`` and ``vmap``.
+
+    ``novel`` defaults to the symbols expected 0 times; only seen ones are named. ``score`` is
+    positive for an excess and negative for a deficit; it defaults to the signed Poisson deviance.
+    ``codes`` says which symbol each entry is, if not its position.
+
+    >>> print(explain(np.array([9, 0, 1]), np.array([5.0, 5.0, 0.0])))
+    Impossible symbols: 2 (seen 1).
+    Most over-represented: 0 (seen 9, expected 5).
+    Most under-represented: 1 (seen 0, expected 5).
+    """
+    observed, expected = (
+        as_float(each, like=(observed, expected)) for each in (observed, expected)
+    )
+    novel = expected == 0 if novel is None else novel
+    if score is None:
+        excess = observed - expected
+        with np.errstate(all="ignore"):
+            score = xp.sign(excess) * deviance(excess, expected)
+        # An expected count that is off only by rounding shows no excess.
+        score = xp.where(abs(excess) > 4 * epsilon(excess) * expected, score, 0)
+    strays = xp.where(novel, observed, 0)
+
+    def strongest(strength: AnyArray) -> Symbols:
+        strength = xp.where(strength > 0, strength, 0).astype(np.float32)  # top_k's quick type
+        strength = pad(strength, max(N_NAMED, len(strength)))
+        place = _top_places(strength)
+        used, place = strength[place] > 0, xp.minimum(place, len(observed) - 1)
+        code = place.astype(np.int32) if codes is None else xp.asarray(codes, like=place)[place]
+        counts = (xp.where(used, each[place], 0) for each in (observed, expected))
+        return Symbols(xp.where(used, code, -1), *counts)
+
+    return Explanation(
+        over=strongest(xp.where(novel, 0, score)),
+        under=strongest(xp.where(strays > 0, 0, -score)),
+        novel=strongest(strays),
+        novel_draws=strays.sum(),
+    )
+
+
+def _top_k(strength: jax.Array) -> jax.Array:
+    """Where the ``N_NAMED`` largest values are; of equal ones, the first."""
+    strength = jax.lax.stop_gradient(strength)
+    if len(strength) < 1024:
+        return jax.lax.top_k(strength, N_NAMED)[1]
+    # They lie in the runs with the largest peaks, and a CPU finds peaks far faster than top_k.
+    runs = pad(strength, -(-len(strength) // RUN) * RUN).reshape(-1, RUN)
+    best = jnp.sort(jax.lax.top_k(runs.max(axis=1), N_NAMED)[1])
+    within = jax.lax.top_k(runs[best].ravel(), N_NAMED)[1]
+    return best[within // RUN] * RUN + within % RUN
+
+
+_top_places = primitive(lambda values: np.argsort(-values, stable=True)[:N_NAMED], _top_k)
+
+
+def _deviance(entry: dict[str, Any]) -> float:
+    expected = np.float64(max(entry["expected"], 1e-30))
+    return float(deviance(entry["observed"] - expected, expected))
+
+
+def _compared(entry: dict[str, Any]) -> str:
+    expected = entry["expected"]
+    mean = f"{expected:,.0f}" if expected >= 100 else f"{expected:.3g}"
+    mean = "almost 0" if expected < 1e-12 else mean
+    return f"{entry['label']!r} (seen {entry['observed']:,}, expected {mean})"
+
+
+def contrast(cells: Pair, taken: jax.Array, draws: jax.Array) -> Explanation:
+    """The first sample, which has ``taken`` of the draws, against the second at the same size."""
+    urn = Urn(cells.first + cells.second, taken, draws)
+    expected = cells.second.astype(float) * (taken.astype(float) / (draws - taken).astype(float))
+    score = urn.signed_deviance(cells.first)
+    score = jnp.where(abs(score) >= LEAST_DEVIANCE, score, 0)
+    return explain(cells.first, expected, score=score, codes=cells.codes)
+
+
+class Calibrated(NamedTuple):
+    pvalue: Float[Array, "..."]
+    marginals: Float[Array, "... s"]  # each statistic's own p-value
+    leading: Int[Array, "..."]  # which statistic carried the evidence
+    statistic: Float[Array, "..."]  # its observed value
+    null_quantiles: Float[Array, "... q"]  # its null distribution, for plots
+
+
+class Departure(NamedTuple):
+    """One statistic of a joint test. A larger ``rank_weight`` gives it less of the level."""
+
+    name: str
+    wording: str
+    rank_weight: int = 1
+
+
+class JointResult(TestResult):
+    """Several statistics, calibrated together. ``departures[departure]`` names the one that
+    carried the evidence, and ``statistic`` is its value. ``marginal_pvalues`` has each one's own
+    p-value, before paying for the search."""
+
+    departure: jax.Array
+    marginal_pvalues: jax.Array
+    explanation: Explanation
+    departures: tuple[str, ...] = static(hidden=True)
+    wordings: tuple[str, ...] = static(hidden=True)
+
+    @classmethod
+    def of(
+        cls,
+        found: Calibrated,
+        departures: tuple[Departure, ...],
+        explanation: Explanation,
+        n_resamples: int,
+        centre: AnyArray = 0,
+        unit: AnyArray = 1,
+        calibration: Calibration = "exact",
+        **more: Any,
+    ) -> Self:
+        """One data set's result, with the leading statistic shown from ``centre`` in ``unit``."""
+        return cls(
+            statistic=(found.statistic - centre) / unit,
+            pvalue=found.pvalue,
+            null_quantiles=(found.null_quantiles - centre) / unit,
+            departure=found.leading,
+            marginal_pvalues=found.marginals,
+            explanation=explanation,
+            departures=tuple(each.name for each in departures),
+            wordings=tuple(each.wording for each in departures),
+            n_resamples=n_resamples,
+            calibration=calibration,
+            **more,
+        )
+
+    def worded(self, method: str, hypothesis: str, **naming: Any) -> Self:
+        """Attach words and labels. Do it outside ``jit``, where new ones compile nothing."""
+        explanation = replace(self.explanation, **naming)
+        return replace(self, method=method, hypothesis=hypothesis, explanation=explanation)
+
+    def details(self) -> list[str]:
+        if not self.rejects():
+            return self.explanation.sentences(rejected=False)
+        lines = [f"Clearest departure: {self.wordings[self.departure]}."]
+        enough = np.flatnonzero(self.marginal_pvalues <= LEVEL / len(self.marginal_pvalues))
+        others = [self.departures[kind] for kind in enough if kind != self.departure]
+        if others and self.pvalue > 0:
+            lines.append(f"Also seen: {', '.join(others).replace('_', ' ')}.")
+        return lines + self.explanation.sentences()
+
+    def _entries(self) -> dict[str, Any]:
+        marginals = np.moveaxis(np.asarray(self.marginal_pvalues), -1, 0).tolist()
+        return super()._entries() | {
+            "departure": names_at(self.departures, self.departure),
+            "marginal_pvalues": dict(zip(self.departures, marginals, strict=False)),
+        }
+
+
 def rejects(pvalue: AnyArray, level: float) -> AnyArray:
     return pvalue <= level * (1 + 1e-6)  # 500/10000 may round up
 
@@ -147,11 +383,21 @@ def _brief(value: Any) -> str:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Result):
-        return value.to_dict()
-    if hasattr(value, "_asdict"):
-        value = value._asdict()
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return value._entries()
+    if isinstance(value, Labels):
+        return tuple(value.tolist())
     return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _column(value: Any, batch: tuple[int, ...]) -> Any:
+    """An entry with the batch outermost, where a table needs it."""
+    if isinstance(value, tuple):
+        return reduce(lambda row, size: [row] * size, batch[::-1], list(value))
+    if not isinstance(value, dict):
+        return value
+    if not batch:
+        return {key: _column(item, ()) for key, item in value.items()}
+    return [
+        _column({k: v[row] if isinstance(v, list) else v for k, v in value.items()}, batch[1:])
+        for row in range(batch[0])
+    ]

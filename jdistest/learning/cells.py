@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-OVERSAMPLING = 4
+OVERSAMPLING = 4  # candidate edges for each one that is kept
 WIDEST_STEP = 0.8  # three points still sum a pmf over such a cell
 
 
-class Tally(NamedTuple):
+class Frequencies(NamedTuple):
     values: np.ndarray  # distinct and increasing
     counts: np.ndarray  # positive
 
-    def where(self, keep: np.ndarray) -> "Tally":
-        return Tally(self.values[keep], self.counts[keep])
+    def where(self, keep: np.ndarray) -> "Frequencies":
+        return Frequencies(self.values[keep], self.counts[keep])
 
 
 class Bulk(NamedTuple):
@@ -40,31 +40,31 @@ class Cells(NamedTuple):
         return masses / np.maximum(masses.sum(axis=-1, keepdims=True), 1)
 
 
-def find_bulk(tally: Tally) -> Bulk:
-    logs = np.log1p(tally.values)
-    median, spread = _median_and_spread(logs, tally.counts)
-    values, counts = tally.where(abs(logs - median) <= 4 * max(spread, np.exp(-median / 2) / 2))
+def find_bulk(table: Frequencies) -> Bulk:
+    logs = np.log1p(table.values)
+    median, spread = _median_and_spread(logs, table.counts)
+    values, counts = table.where(abs(logs - median) <= 4 * max(spread, np.exp(-median / 2) / 2))
     mean = np.average(values, weights=counts)
     return Bulk(mean, np.average((values - mean) ** 2, weights=counts), float(values[-1]))
 
 
-def positive_part(tally: Tally) -> Tally:
+def positive_part(table: Frequencies) -> Frequencies:
     """The values above zero, if there are any."""
-    return tally.where(tally.values > 0) if tally.values[-1] > 0 else tally
+    return table.where(table.values > 0) if table.values[-1] > 0 else table
 
 
-def find_edges(tally: Tally) -> np.ndarray:
+def find_edges(table: Frequencies) -> np.ndarray:
     """Increasing whole numbers from 0 to beyond the largest value; more draws give finer cells."""
-    resolution = min(np.cbrt(positive_part(tally).counts.sum()), 30)
+    resolution = min(np.cbrt(positive_part(table).counts.sum()), 30)
     step = min(2.5 / resolution, WIDEST_STEP)
-    edges = _edges(tally, step)
-    crowding = len(np.unique(cell_of(tally.values, edges))) / (8 + 2 * resolution)
-    return _edges(tally, min(step * crowding, WIDEST_STEP)) if crowding > 1.2 else edges
+    edges = _edges(table, step)
+    crowding = len(np.unique(cell_of(table.values, edges))) / (8 + 2 * resolution)
+    return _edges(table, min(step * crowding, WIDEST_STEP)) if crowding > 1.2 else edges
 
 
-def _edges(tally: Tally, step: float) -> np.ndarray:
+def _edges(table: Frequencies, step: float) -> np.ndarray:
     """Even steps in ``asinh((x - median) / spread) + log(1 + x)``."""
-    positive, end = positive_part(tally), float(tally.values[-1]) * (1 + 1e-15) + 1
+    positive, end = positive_part(table), float(table.values[-1]) * (1 + 1e-15) + 1
     median, spread = _median_and_spread(positive.values.astype(float), positive.counts)
     spread, step = max(spread, 1), step / OVERSAMPLING
     outwards = spread * np.sinh(np.arange(0, np.arcsinh(end / spread) + step, step))
@@ -73,11 +73,11 @@ def _edges(tally: Tally, step: float) -> np.ndarray:
     # A bounded family usually ends where the bulk does, so no cell may straddle that point.
     edges = np.concatenate([ladders[::OVERSAMPLING], [0, 1, find_bulk(positive).top + 1, end]])
     edges = np.unique(np.round(edges[(edges >= 0) & (edges <= end)]))
-    return np.union1d(edges, _around_pile(tally.where(tally.values >= median), edges))
+    return np.union1d(edges, _around_pile(table.where(table.values >= median), edges))
 
 
-def make_cells(tally: Tally, edges: np.ndarray, *, keep_empty: bool) -> Cells:
-    counts = np.bincount(cell_of(tally.values, edges), tally.counts, len(edges) - 1)
+def make_cells(table: Frequencies, edges: np.ndarray, *, keep_empty: bool) -> Cells:
+    counts = np.bincount(cell_of(table.values, edges), table.counts, len(edges) - 1)
     kept = keep_empty | (counts > 0)
     starts, widths = edges[:-1][kept], np.diff(edges)[kept]
     # Gauss's rule for sums: exact for three values, and for polynomials of degree five.
@@ -87,7 +87,7 @@ def make_cells(tally: Tally, edges: np.ndarray, *, keep_empty: bool) -> Cells:
     weights = widths * np.stack([side, 1 - 2 * side, side])
     used = weights > 0
     owners = np.nonzero(used)[1][:, None] == np.arange(len(starts))
-    largest = np.append(0, tally.values)[np.searchsorted(tally.values, edges[1:][kept])]
+    largest = np.append(0, table.values)[np.searchsorted(table.values, edges[1:][kept])]
     return Cells(starts, counts[kept], largest, nodes[used], owners * weights[used][:, None])
 
 
@@ -102,13 +102,13 @@ def _median_and_spread(values: np.ndarray, counts: np.ndarray) -> tuple[float, f
     return float(median), 1.4826 * float(deviation)
 
 
-def _around_pile(tally: Tally, edges: np.ndarray) -> np.ndarray:
+def _around_pile(table: Frequencies, edges: np.ndarray) -> np.ndarray:
     """Edges that isolate the value which most towers over its neighbours: a ceiling, or a code."""
-    cell = cell_of(tally.values, edges)
-    totals, before = np.bincount(cell, tally.counts), np.maximum(cell - 1, 0)
-    excess = tally.counts - 3 * (totals[before] + totals[cell]) / (edges[cell + 1] - edges[before])
+    cell = cell_of(table.values, edges)
+    totals, before = np.bincount(cell, table.counts), np.maximum(cell - 1, 0)
+    excess = table.counts - 3 * (totals[before] + totals[cell]) / (edges[cell + 1] - edges[before])
     pile = excess.argmax()
     if excess[pile] < 3:
         return np.zeros(0)
-    ladder = float(tally.values[pile]) + 1 - np.append(0, 4.0 ** np.arange(10))
+    ladder = float(table.values[pile]) + 1 - np.append(0, 4.0 ** np.arange(10))
     return ladder[ladder > edges[before[pile]]]

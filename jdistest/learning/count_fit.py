@@ -96,8 +96,8 @@ class CountFit(Result):
         stacked = np.array([pad(row, width) for row in rows])
         return jax.device_put(stacked.reshape(*np.shape(self.valid), width))
 
-    def to_dict(self) -> dict[str, Any]:
-        """The fields as plain Python values; ``pmf`` is None where it would be a long list."""
+    def _entries(self) -> dict[str, Any]:
+        """``pmf`` is None where it would be a long list."""
 
         def short_pmf(at: tuple[int, ...]) -> list[float] | None:
             pmf, omitted = _list_pmf(self._member(at), LONGEST_IN_DICT)
@@ -105,7 +105,7 @@ class CountFit(Result):
 
         named = {name: getattr(self, name) for name in ["family", "params", "outliers", "table"]}
         extra = {"fits": self.fits.tolist(), "pmf": self._each(short_pmf)}
-        return named | super().to_dict() | extra
+        return named | super()._entries() | extra
 
     def describe(self) -> str:
         winner = f"{self.family} ({_in_words(self.params)})"

@@ -5,7 +5,6 @@ Each is a ``(k, n)`` array of members of the class, ready for ``select``.
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import numpy as np
@@ -82,11 +81,8 @@ def poisson_binomial(n_coins: int, epsilon: float) -> Float[Array, "k n+1"]:
     return jax.device_put(as_float(list_poisson_binomials(n_coins, _radius(epsilon))))
 
 
-def _radius(epsilon: Any) -> float:
-    radius = number("epsilon", epsilon, at_least=1e-12, at_most=1)
-    if not isinstance(radius, float):
-        raise ValueError("epsilon fixes a shape and cannot be traced; make it a static argument.")
-    return radius
+def _radius(epsilon: float) -> float:
+    return number("epsilon", epsilon, at_least=1e-12, at_most=1, static=True)
 
 
 def _birge_plan(domain_size: int, epsilon: float, share: float) -> tuple[np.ndarray, int]:

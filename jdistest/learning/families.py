@@ -1,7 +1,9 @@
-"""The families that ``fit_counts`` tries, each with coordinates in which a grid works well.
+"""The families that ``fit_counts`` tries: log probabilities, and coordinates that suit a grid.
 
-The first coordinate is usually the log of the mean and the second the log of variance over mean,
-so that moving one hardly changes the best value of the other.
+Differences of log-gamma values cancel badly at large counts, so each law is written as a ratio of
+Poisson probabilities. The value may be real, which lets a few points stand for a long range. The
+first coordinate is usually the log of the mean and the second the log of variance over mean, so
+that moving one hardly changes the best value of the other.
 """
 
 from collections.abc import Callable
@@ -9,11 +11,60 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jdistest.learning import count_laws as laws
+from jdistest.core.execution import AnyArray
+from jdistest.core.numerics import deviance, log_factorial_rest
 from jdistest.learning.cells import Bulk
 
+TINY = 1e-300
 LOG_LIMIT = 44.0  # 2**63 is e**43.7
 Parameters = tuple[np.ndarray, ...]
+
+
+def poisson_logpmf(value: AnyArray, mean: AnyArray) -> np.ndarray:
+    return -deviance(np.subtract(value, mean, dtype=float), mean) - log_factorial_rest(value)
+
+
+def binomial_logpmf(value: AnyArray, trials: AnyArray, chance: AnyArray) -> np.ndarray:
+    rest = np.maximum(trials - value, 0)
+    logpmf = poisson_logpmf(value, trials * chance) + poisson_logpmf(rest, trials * (1 - chance))
+    return np.where(value <= trials, logpmf + log_factorial_rest(trials), -np.inf)
+
+
+def negative_binomial_logpmf(value: AnyArray, size: AnyArray, mean: AnyArray) -> np.ndarray:
+    total = size + value
+    scale = total / (size + mean)
+    logpmf = poisson_logpmf(value, scale * mean) + poisson_logpmf(size, scale * size)
+    return logpmf + log_factorial_rest(total) + np.log(size / total)
+
+
+def beta_binomial_logpmf(
+    value: AnyArray, trials: AnyArray, alpha: AnyArray, beta: AnyArray
+) -> np.ndarray:
+    """One of two independent negative binomials, given their sum."""
+    scale, rest = trials / (alpha + beta), np.maximum(trials - value, 0)
+    logpmf = (
+        negative_binomial_logpmf(value, alpha, scale * alpha)
+        + negative_binomial_logpmf(rest, beta, scale * beta)
+        - negative_binomial_logpmf(trials, alpha + beta, trials)
+    )
+    return np.where(value <= trials, logpmf, -np.inf)
+
+
+def geometric_logpmf(value: AnyArray, mean: AnyArray) -> np.ndarray:
+    """The failures before the first success."""
+    return np.where(value >= 0, -value * np.log1p(1 / (mean + TINY)) - np.log1p(mean), -np.inf)
+
+
+def zipf_logpmf(value: AnyArray, exponent: AnyArray) -> np.ndarray:
+    from scipy.special import zeta
+
+    logpmf = -exponent * np.log(np.maximum(value, 1)) - np.log(zeta(exponent))
+    return np.where(value >= 1, logpmf, -np.inf)
+
+
+def log_series_logpmf(value: AnyArray, odds: AnyArray) -> np.ndarray:
+    logpmf = -value * np.log1p(1 / odds) - np.log(np.maximum(value, 1)) - np.log(np.log1p(odds))
+    return np.where(value >= 1, logpmf, -np.inf)
 
 
 class Axis(NamedTuple):
@@ -85,21 +136,21 @@ _WITH_ZERO = [
         "poisson",
         lambda bulk: [_mean(bulk)],
         _poisson,
-        laws.poisson_logpmf,
+        poisson_logpmf,
         lambda mean: {"mu": mean},
     ),
     Family(
         "geometric",
         _broad,
         _exponential,
-        laws.geometric_logpmf,
+        geometric_logpmf,
         lambda mean: {"p": 1 / (1 + mean), "loc": -1},
     ),
     Family(
         "binomial",
         lambda bulk: [_mean(bulk), _dispersion(bulk, high=-1e-4)],
         _binomial,
-        laws.binomial_logpmf,
+        binomial_logpmf,
         lambda trials, chance: {"n": int(trials), "p": chance},
         bounded=True,
     ),
@@ -107,14 +158,14 @@ _WITH_ZERO = [
         "negative_binomial",
         lambda bulk: [_mean(bulk), _dispersion(bulk, low=1e-4)],
         _negative_binomial,
-        laws.negative_binomial_logpmf,
+        negative_binomial_logpmf,
         lambda size, mean: {"n": size, "p": size / (size + mean)},
     ),
     Family(
         "beta_binomial",
         lambda bulk: [_mean(bulk), _dispersion(bulk), Axis(0.0, 1.0, -6.0, 7.0)],
         _beta_binomial,
-        laws.beta_binomial_logpmf,
+        beta_binomial_logpmf,
         lambda trials, alpha, beta: {"n": int(trials), "a": alpha, "b": beta},
         bounded=True,
     ),
@@ -125,21 +176,21 @@ _FROM_ONE = [
         "geometric",
         _broad,
         _exponential,
-        lambda value, mean: laws.geometric_logpmf(value - 1, mean),
+        lambda value, mean: geometric_logpmf(value - 1, mean),
         lambda mean: {"p": 1 / (1 + mean), "loc": 0},
     ),
     Family(
         "log_series",
         _broad,
         _exponential,
-        laws.log_series_logpmf,
+        log_series_logpmf,
         lambda odds: {"p": odds / (1 + odds)},
     ),
     Family(
         "zipf",
         lambda _: [Axis(0.0, 1.5, -6.0, 4.0)],
         lambda _, coordinate: (1 + np.exp(coordinate),),
-        laws.zipf_logpmf,
+        zipf_logpmf,
         lambda exponent: {"a": exponent},
     ),
 ]

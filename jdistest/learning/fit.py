@@ -7,26 +7,47 @@ from typing import Any
 import jax
 import numpy as np
 
-from jdistest.core.checks import is_traced, one_of, require
+from jdistest.core.checks import one_of, require, require_concrete
 from jdistest.core.data import Data, Observed, read_data
 from jdistest.core.domains import whole_symbols
 from jdistest.core.numerics import as_float
-from jdistest.learning.cells import Tally, find_bulk, find_edges, make_cells, positive_part
+from jdistest.learning.cells import (
+    Frequencies,
+    cell_of,
+    find_bulk,
+    find_edges,
+    make_cells,
+    positive_part,
+)
 from jdistest.learning.count_fit import CountFit, Ranking, pack_ranking
-from jdistest.learning.diagnosis import fit_pvalue, unexplained
 from jdistest.learning.families import FAMILIES, FAMILY_NAMES, Family
 from jdistest.learning.grid_search import Found, Member, rank, refinements, settle
 
+# Prices and precisions suit the simulated families of scripts/calibrations/learning.py.
 LEAST_PRICE = 4.0  # the deviance that one more parameter must save: about a test at the 5% level
 ROUGH, FINE = 0.35, 0.01  # over √draws: the precision of every family, and of the winner
+OUTLIER_LEVEL = 1e-4  # how improbable a count must be to be pointed out
+TIMES_EXPECTED = 5  # and how far above its expectation; smaller misfits are the test's concern
+LEAST_EXPECTED = 5  # draws in a cell of Pearson's test
 
 
 def fit_counts(data: Data, *, families: str | Iterable[str] | None = None) -> CountFit:
     """The count distribution that best describes whole numbers, even if some of them are wrong.
 
     Each family's grid is refined towards the least distance on Scheffé sets. Among families that
-    tie in distance, the simplest wins unless another is clearly likelier. ``families`` restricts
-    the choice to some of ``FAMILY_NAMES``. This runs on the host, so not under ``jit``.
+    tie in distance, the simplest wins unless another is clearly likelier. This runs on the host, so
+    not under ``jit``.
+
+    Args:
+        data: samples ``(..., m)``, ``Counts``, or a mapping from label to count.
+        families: the names of those to try; by default all of ``FAMILY_NAMES``.
+
+    Returns:
+        The winner's ``family``, ``params``, ``distance``, ``pvalue`` and ``outliers``, and a
+        ``table``.
+
+    Reference: Devroye and Lugosi, Combinatorial Methods in Density Estimation (2001). Nearest
+    equivalent: ``scipy.stats.fit``.
 
     >>> fit = jd.fit_counts({0: 109, 1: 65, 2: 22, 3: 3, 4: 1, 9999: 4})
     >>> fit.family, round(fit.params["mu"], 2), fit.outliers
@@ -34,17 +55,17 @@ def fit_counts(data: Data, *, families: str | Iterable[str] | None = None) -> Co
     """
     chosen = _read_families(families)
     observed = read_data(data)
-    if is_traced(observed.symbols, observed.weights):
-        raise ValueError(
-            "data is traced, but the shape of fit_counts' answer depends on the values; call it "
-            "outside jit and vmap, with leading axes for many data sets."
-        )
-    fits = [_fit_one(tally, chosen) for tally in _tallies(observed)]
+    require_concrete(
+        "data is traced, but the shape of fit_counts' answer depends on the values; call it "
+        "outside jit and vmap, with leading axes for many data sets.",
+        (observed.symbols, observed.weights),
+    )
+    fits = [_fit_one(table, chosen) for table in _tables(observed)]
     rankings, outliers, pvalues, draws, largest = zip(*fits, strict=True)
-    width = max(len(tally.values) for tally in outliers)
+    width = max(len(table.values) for table in outliers)
     padded = np.zeros((len(fits), 2, width), np.int64)
-    for rows, tally in zip(padded, outliers, strict=True):
-        rows[:, : len(tally.values)] = tally
+    for rows, table in zip(padded, outliers, strict=True):
+        rows[:, : len(table.values)] = table
 
     def batched(*items: Any) -> np.ndarray:
         return np.reshape(items, observed.batch_shape + np.shape(items[0]))
@@ -73,7 +94,7 @@ def _read_families(families: str | Iterable[str] | None) -> list[Family]:
     return [family for family in FAMILIES if family.name in names]
 
 
-def _tallies(observed: Observed) -> Iterator[Tally]:
+def _tables(observed: Observed) -> Iterator[Frequencies]:
     advice = "counts must be whole numbers from 0 to 2**63 - 1, so remove or correct it"
     symbols = whole_symbols(observed, advice=advice)
     require(symbols >= 0, symbols, lambda bad: f"data has the value {bad}; {advice}.")
@@ -83,24 +104,26 @@ def _tallies(observed: Observed) -> Iterator[Tally]:
         else:
             values, position = np.unique(symbols, return_inverse=True)
             counts = np.bincount(position, observed.weights[index])
-        yield Tally(values, counts.astype(float)).where(counts > 0)
+        yield Frequencies(values, counts.astype(float)).where(counts > 0)
 
 
-def _fit_one(tally: Tally, families: list[Family]) -> tuple[Ranking, Tally, float, float, int]:
-    edges = find_edges(tally)
-    ranked = _rank_families(tally, edges, families)
+def _fit_one(
+    table: Frequencies, families: list[Family]
+) -> tuple[Ranking, Frequencies, float, float, int]:
+    edges = find_edges(table)
+    ranked = _rank_families(table, edges, families)
     winner = ranked[0].member
-    strange = unexplained(winner, tally, edges)
-    rest = tally.where(~strange)
-    pvalue = fit_pvalue(winner, int(_complexity(winner, tally)), rest, edges)
+    strange = unexplained(winner, table, edges)
+    rest = table.where(~strange)
+    pvalue = fit_pvalue(winner, int(_complexity(winner, table)), rest, edges)
     largest = rest.values.max(initial=0)
-    return pack_ranking(ranked), tally.where(strange), pvalue, tally.counts.sum(), largest
+    return pack_ranking(ranked), table.where(strange), pvalue, table.counts.sum(), largest
 
 
-def _rank_families(tally: Tally, edges: np.ndarray, families: list[Family]) -> list[Found]:
+def _rank_families(table: Frequencies, edges: np.ndarray, families: list[Family]) -> list[Found]:
     """The best member of each name, best first."""
-    draws, cells = tally.counts.sum(), make_cells(tally, edges, keep_empty=False)
-    bulks = list(dict.fromkeys([find_bulk(tally), find_bulk(positive_part(tally))]))
+    draws, cells = table.counts.sum(), make_cells(table, edges, keep_empty=False)
+    bulks = list(dict.fromkeys([find_bulk(table), find_bulk(positive_part(table))]))
     searches = [refinements(family, cells, bulks) for family in families]
     found: list[Found] = []
     for search in searches:
@@ -111,11 +134,11 @@ def _rank_families(tally: Tally, edges: np.ndarray, families: list[Family]) -> l
 
     @cache
     def has_outliers(member: Member) -> bool:
-        return bool(unexplained(member, tally, edges).any())
+        return bool(unexplained(member, table, edges).any())
 
     def in_order() -> np.ndarray:
         distances = np.array([each.distance for each in found])
-        costs = [each.deviance + price * _complexity(each.member, tally) for each in found]
+        costs = [each.deviance + price * _complexity(each.member, table) for each in found]
         # Rounding leaves exact ties to the order of the families.
         order = rank(distances, np.round(costs, 1), distances.min(), draws)
         if not has_outliers(found[order[0]].member):
@@ -133,8 +156,49 @@ def _rank_families(tally: Tally, edges: np.ndarray, families: list[Family]) -> l
     return list(best_of_name.values())
 
 
-def _complexity(member: Member, tally: Tally) -> float:
+def _complexity(member: Member, table: Frequencies) -> float:
     """The number of parameters. An end of the support that the data keep hitting counts as half."""
     family = member.family
-    ends_at_top = family.bounded and tally.counts[tally.values == member.parameters[0]].sum() >= 3
+    ends_at_top = family.bounded and table.counts[table.values == member.parameters[0]].sum() >= 3
     return len(member.parameters) + family.inflated + (family.from_one - int(ends_at_top)) / 2
+
+
+def unexplained(member: Member, table: Frequencies, edges: np.ndarray) -> np.ndarray:
+    """Flag values that pile up, and values in a cell that should have been nearly empty."""
+    draws = table.counts.sum()
+    cells = make_cells(table, edges, keep_empty=True)
+    chances = np.exp(member.logpmf(table.values.astype(float)))
+    # Sharing the level out by probability pays for looking at every possible value.
+    piled = _too_many(table.counts, draws * chances, OUTLIER_LEVEL * chances)
+    rest = np.bincount(cell_of(table.values, edges), table.counts * ~piled, len(cells.counts))
+    stranded = _too_many(rest, draws * cells.masses(member.logpmf), OUTLIER_LEVEL)
+    return piled | stranded[cell_of(table.values, edges)]
+
+
+def fit_pvalue(member: Member, n_parameters: int, table: Frequencies, edges: np.ndarray) -> float:
+    """Pearson's test, on neighbouring cells merged until each expects five draws.
+
+    It is NaN when the draws are too few to make two cells, and at least one degree of freedom
+    is always kept.
+    """
+    from scipy.special import chdtrc
+
+    draws = table.counts.sum()
+    cells = make_cells(table, edges, keep_empty=True)
+    expected = np.append(0, np.cumsum(draws * cells.masses(member.logpmf)))
+    seen = np.append(0, np.cumsum(cells.counts))
+    cuts = [0]
+    for cut, reached in enumerate(expected):
+        if min(reached - expected[cuts[-1]], draws - reached) >= LEAST_EXPECTED:
+            cuts.append(cut)
+    if draws < 2 * LEAST_EXPECTED:
+        return np.nan
+    expected, seen = np.diff(expected[cuts], append=draws), np.diff(seen[cuts], append=draws)
+    statistic = ((seen - expected) ** 2 / expected).sum()
+    return float(chdtrc(max(len(cuts) - 1 - n_parameters, 1), statistic))
+
+
+def _too_many(counts: np.ndarray, expected: np.ndarray, level: np.ndarray | float) -> np.ndarray:
+    from scipy.special import gammainc
+
+    return (counts > TIMES_EXPECTED * expected) & (gammainc(counts, expected) <= level)

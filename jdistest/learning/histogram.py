@@ -1,6 +1,5 @@
 """Learn a distribution that is constant on each of a few intervals."""
 
-from functools import partial
 from typing import Any
 
 import jax
@@ -12,12 +11,13 @@ from jaxtyping import Array, Float, Int
 from jdistest.core.checks import poison, whole
 from jdistest.core.data import Counts, Data, read_data
 from jdistest.core.domains import on_range
-from jdistest.core.numerics import bucket, crop, map_batch, map_blocks
+from jdistest.core.execution import bucket, dispatch, entry_point
+from jdistest.core.numerics import fori_loop, map_batch, map_blocks, resized, scan
 from jdistest.learning.learned import MAX_DOMAIN, Learned
 from jdistest.selection.select import select
 
 MAX_PIECES = 512  # the work is cubic
-KNOTS_PER_PIECE = 4
+KNOTS_PER_PIECE = 4  # places proposed for each cut
 
 
 class Histogram(Learned):
@@ -31,11 +31,23 @@ class Histogram(Learned):
         )
 
 
+@entry_point
 def learn_histogram(data: Data, n_pieces: int, *, domain_size: int) -> Histogram:
     """A distribution on ``0..domain_size-1`` with at most ``n_pieces`` constant pieces.
 
     The empirical distribution function proposes places to cut. Dynamic programming finds the
     likeliest cuts and the closest ones in total variation, and Scheffé selection decides.
+
+    Args:
+        data: samples ``(..., m)``, ``Counts``, or a mapping from label to count.
+        n_pieces: the most intervals.
+        domain_size: the values are ``0..domain_size-1``.
+
+    Returns:
+        The ``pmf`` and the pieces' ``edges``.
+
+    Reference: Acharya et al., "Fast and near-optimal algorithms for approximating distributions by
+    histograms" (2015). Nearest equivalent: R's ``histogram::histogram``.
 
     >>> learned = jd.learn_histogram(jd.Counts([90, 110, 20, 40, 30, 30]), 2, domain_size=6)
     >>> print(learned.edges, learned.pmf * 32)
@@ -48,14 +60,10 @@ def learn_histogram(data: Data, n_pieces: int, *, domain_size: int) -> Histogram
     counts = coded.counts(bucket(domain_size)).astype(float)
     capacity = bucket(n_pieces, smallest=8)
     pmf, edges, valid = _learn(counts, domain_size, n_pieces, coded.valid, capacity)
-    return Histogram(
-        pmf=crop(pmf, (..., slice(domain_size))),
-        edges=crop(edges, (..., slice(n_pieces + 1))),
-        valid=valid,
-    )
+    return Histogram(pmf=resized(pmf, domain_size), edges=resized(edges, n_pieces + 1), valid=valid)
 
 
-@partial(jax.jit, static_argnames="capacity")
+@dispatch("capacity")
 def _learn(
     counts: jax.Array, domain_size: Any, n_pieces: Any, valid: jax.Array, capacity: int
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -101,7 +109,7 @@ def _propose_knots(counts: Float[Array, "n"], domain_size: Any, n_intervals: int
     line = counts.sum() * (cells.astype(float) / jnp.asarray(domain_size, float))
     residual = jnp.where(cells < domain_size, before - line, 0)
     knots = jnp.zeros(n_intervals + 1, int).at[-1].set(domain_size)
-    return jnp.sort(jax.lax.fori_loop(1, n_intervals, cut, (knots, residual))[0])
+    return jnp.sort(fori_loop(1, n_intervals, cut, (knots, residual))[0])
 
 
 def _costs(
@@ -133,8 +141,8 @@ def _cheapest_cuts(costs: Float[Array, "b b"], n_pieces: Any, capacity: int) -> 
         return jnp.where(in_use, totals.min(axis=1), to_go), stops
 
     finished = jnp.full_like(costs[0], jnp.inf).at[-1].set(0)
-    _, stops = jax.lax.scan(prepend_piece, finished, jnp.arange(capacity), reverse=True)
-    _, cuts = jax.lax.scan(lambda knot, stop: (stop[knot], stop[knot]), knots[0], stops)
+    _, stops = scan(prepend_piece, finished, jnp.arange(capacity), reverse=True)
+    _, cuts = scan(lambda knot, stop: (stop[knot], stop[knot]), knots[0], stops)
     return jnp.pad(cuts, (1, 0))
 
 

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jdistest.core.checks import AnyArray, is_traced, namespace
-from jdistest.core.numerics import map_batch
+from jdistest.core.execution import AnyArray, primitive, xp
+from jdistest.core.numerics import map_batch, while_loop
 
 MAX_ROUNDS = 64  # each round quarters the area left to explain, so 64-bit floats need fewer
 
@@ -23,16 +23,12 @@ def non_increasing(masses: AnyArray) -> AnyArray:
     >>> non_increasing(np.array([3.0, 1.0, 2.0, 0.0])).tolist()
     [3.0, 1.5, 1.5, 0.0]
     """
-    if is_traced(masses):
-        return map_batch(_by_splitting, masses.astype(float), masses.shape[:-1], masses.shape[-1])
-    from scipy.optimize import isotonic_regression
-
-    return np.apply_along_axis(lambda row: isotonic_regression(row, increasing=False).x, -1, masses)
+    return _fit(masses)
 
 
 def majorant_gap(masses: AnyArray, fit: AnyArray) -> AnyArray:
     """How far the least concave majorant rises above the running sum of ``masses``, at most."""
-    return namespace(masses, fit).cumsum(fit - masses, axis=-1).max(axis=-1)
+    return xp.cumsum(fit - masses, axis=-1).max(axis=-1)
 
 
 def _by_splitting(masses: Float[Array, "n"]) -> Float[Array, "n"]:
@@ -60,10 +56,22 @@ def _by_splitting(masses: Float[Array, "n"]) -> Float[Array, "n"]:
         return start, jnp.where(cells < cut, cut, stop), corner.any(), rounds + 1
 
     whole = (jnp.zeros_like(cells), jnp.full_like(cells, size), jnp.array(True), jnp.array(0))
-    start, stop, _, _ = jax.lax.while_loop(lambda s: s[2] & (s[3] < MAX_ROUNDS), split, whole)
+    start, stop, _, _ = while_loop(lambda s: s[2] & (s[3] < MAX_ROUNDS), split, whole)
     level = chord(start, stop)
     excess = jax.ops.segment_sum(masses - level, start, size, indices_are_sorted=True)[start]
     fit = level + excess / (stop - start).astype(masses.dtype)
     # Rounding may leave a rise of one ulp between blocks.
     settled = jax.lax.stop_gradient(fit)
     return jax.lax.cummin(settled) + (fit - settled)
+
+
+def _by_scipy(masses: np.ndarray) -> np.ndarray:
+    from scipy.optimize import isotonic_regression
+
+    return np.apply_along_axis(lambda row: isotonic_regression(row, increasing=False).x, -1, masses)
+
+
+# The fit is unique. JAX has no routine for it, so ``_by_splitting`` stands in for SciPy's.
+_fit = primitive(
+    _by_scipy, lambda x: map_batch(_by_splitting, x.astype(float), x.shape[:-1], x.shape[-1])
+)

@@ -1,19 +1,18 @@
 """Learn the distribution of a sum of unequal coins."""
 
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jdistest.core.checks import is_traced, poison, require, whole
-from jdistest.core.compiling import tuned_jit
+from jdistest.core.checks import poison, require, whole
 from jdistest.core.data import Counts, Data, read_data
 from jdistest.core.domains import on_range, whole_symbols
-from jdistest.core.numerics import bucket, crop, map_batch
-from jdistest.learning.coin_fit import fit_poisson_binomial
-from jdistest.learning.coin_groups import GROUPS_PER_SIDE, expand
+from jdistest.core.execution import bucket, dispatch, entry_point
+from jdistest.core.numerics import map_batch, resized
+from jdistest.learning.coins import GROUPS_PER_SIDE, expand, fit_poisson_binomial
 from jdistest.learning.learned import Learned
 from jdistest.selection.select import select
 
@@ -35,12 +34,23 @@ class LearnedPoissonBinomial(Learned):
         )
 
 
+@entry_point
 def learn_poisson_binomial(data: Data, n_coins: int) -> LearnedPoissonBinomial:
     """The distribution of the number of heads among ``n_coins`` coins, from observed sums.
 
     Scheffé selection decides between a heavy candidate, two binomials with the data's mean and
     variance, and a sparse one, in which the most uncertain coins are fitted one by one. The pmf is
     learned; the coins' own probabilities cannot be.
+
+    Args:
+        data: samples ``(..., m)``, ``Counts``, or a mapping from label to count.
+        n_coins: how many coins each draw sums.
+
+    Returns:
+        The ``pmf``, and ``probabilities`` of coins that have it.
+
+    Reference: Daskalakis, Diakonikolas and Servedio, "Learning Poisson binomial distributions"
+    (2012). Nearest equivalent: none.
 
     >>> truth = np.asarray(jd.poisson_binomial_pmf([0.1, 0.5, 0.8]))
     >>> learned = jd.learn_poisson_binomial(jd.Counts(np.round(1000 * truth)), 3)
@@ -60,19 +70,13 @@ def learn_poisson_binomial(data: Data, n_coins: int) -> LearnedPoissonBinomial:
             ),
         )
     coded = on_range(observed, n_coins + 1)
-    capacity = n_coins
-    if not is_traced(coded.symbols, coded.weights):
-        capacity = bucket(n_coins, smallest=16) if coded.batch_shape else bucket(n_coins)
+    capacity = bucket(n_coins, 16 if coded.batch_shape else 256, like=coded.valid)
     result = _learn(coded.counts(capacity + 1).astype(float), n_coins, coded.valid)
-    return LearnedPoissonBinomial(
-        pmf=crop(result.pmf, (..., slice(n_coins + 1))),
-        probabilities=crop(result.probabilities, (..., slice(n_coins))),
-        heavy=result.heavy,
-        valid=result.valid,
-    )
+    pmf, probabilities = resized(result.pmf, n_coins + 1), resized(result.probabilities, n_coins)
+    return replace(result, pmf=pmf, probabilities=probabilities)
 
 
-@partial(tuned_jit, is_small=lambda counts, *_: counts.ndim == 1 and counts.size <= bucket(1) + 1)
+@dispatch(small=lambda counts, *_: counts.ndim == 1 and counts.size <= bucket(1) + 1)
 def _learn(counts: jax.Array, n_coins: Any, valid: jax.Array) -> LearnedPoissonBinomial:
     counts, capacity = jax.lax.stop_gradient(counts), counts.shape[-1] - 1
 
@@ -83,5 +87,5 @@ def _learn(counts: jax.Array, n_coins: Any, valid: jax.Array) -> LearnedPoissonB
         return *expand(fit.coins(winner), capacity), winner == 0
 
     fields = map_batch(one, counts, counts.shape[:-1], 8 * GROUPS_PER_SIDE * capacity)
-    probabilities, pmf, heavy = (poison(field, valid) for field in fields)
+    probabilities, pmf, heavy = poison(fields, valid)
     return LearnedPoissonBinomial(pmf=pmf, probabilities=probabilities, heavy=heavy, valid=valid)

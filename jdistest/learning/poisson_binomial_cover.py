@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jdistest.learning.coin_groups import rare_chances
-from jdistest.learning.count_laws import binomial_logpmf
+from jdistest.learning.coins import rare_chances
+from jdistest.learning.families import binomial_logpmf
 from jdistest.learning.lattice import (
     MAX_CELLS,
     MAX_PARTS,

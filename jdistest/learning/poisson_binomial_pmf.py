@@ -5,15 +5,17 @@ Only non-negative terms are ever added, so every entry is right to rounding, how
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
-from jdistest.core.checks import is_traced, numeric, poison, require
-from jdistest.core.numerics import X64_HINT, as_float, bucket, crop, float_dtype, map_batch, pad
+from jdistest.core.checks import numeric, poison, require
+from jdistest.core.execution import bucket, dispatch, entry_point
+from jdistest.core.numerics import X64_HINT, as_float, float_dtype, map_batch, pad, resized, scan
 
 MAX_COINS = 2**17  # the work is quadratic
 FEW_COINS = 256  # up to here, one coin at a time is quicker to compile and to run
@@ -30,10 +32,18 @@ PLAIN = Arithmetic(0.0, 1.0, lambda a, b: (a * b).sum(axis=0))
 LOGARITHMIC = Arithmetic(LOG_ZERO, 0.0, lambda a, b: jax.nn.logsumexp(a + b, axis=0))
 
 
-def poisson_binomial_pmf(probabilities: Any) -> Float[Array, "... n+1"]:
+@entry_point
+def poisson_binomial_pmf(probabilities: ArrayLike) -> Float[Array, "... n+1"]:
     """``P(X = k)`` for ``k = 0..n``: the coefficients of ``∏ (1 - p_i + p_i z)``.
 
-    The last axis holds the ``n`` coins. The result is differentiable, at 0 and 1 too.
+    Args:
+        probabilities: ``(..., n)``, each coin's chance of heads.
+
+    Returns:
+        ``(..., n + 1)``, differentiable at 0 and 1 too.
+
+    Reference: Hong, "On computing the distribution function for the Poisson binomial distribution"
+    (2013). Nearest equivalent: ``scipy.stats.poisson_binom.pmf``.
 
     >>> print(jd.poisson_binomial_pmf([0.5, 1.0, 0.0, 0.25]))
     [0.    0.375 0.5   0.125 0.   ]
@@ -41,8 +51,18 @@ def poisson_binomial_pmf(probabilities: Any) -> Float[Array, "... n+1"]:
     return _over_batch(exact_pmf, probabilities)
 
 
-def poisson_binomial_logpmf(probabilities: Any) -> Float[Array, "... n+1"]:
+@entry_point
+def poisson_binomial_logpmf(probabilities: ArrayLike) -> Float[Array, "... n+1"]:
     """``log P(X = k)`` for ``k = 0..n``, with no underflow; ``-inf`` only for impossible ``k``.
+
+    Args:
+        probabilities: ``(..., n)``, each coin's chance of heads.
+
+    Returns:
+        ``(..., n + 1)``.
+
+    Reference: Hong, "On computing the distribution function for the Poisson binomial distribution"
+    (2013). Nearest equivalent: ``scipy.stats.poisson_binom.logpmf``.
 
     >>> round(float(jd.poisson_binomial_logpmf(np.full(200, 0.01))[200]), 2)
     -921.03
@@ -56,7 +76,7 @@ def poisson_binomial_logpmf(probabilities: Any) -> Float[Array, "... n+1"]:
     return _over_batch(exact_logpmf, heads)
 
 
-def _over_batch(function: Callable[..., jax.Array], probabilities: Any) -> jax.Array:
+def _over_batch(function: Callable[..., jax.Array], probabilities: ArrayLike) -> jax.Array:
     heads = numeric("probabilities", probabilities).astype(float)
     if not heads.ndim or heads.shape[-1] > MAX_COINS:
         raise ValueError(
@@ -69,16 +89,13 @@ def _over_batch(function: Callable[..., jax.Array], probabilities: Any) -> jax.A
         lambda bad: f"probabilities has the value {bad}; each must be between 0 and 1.",
     )
     n_coins = heads.shape[-1]
-    width = max(n_coins, 1)
-    if not is_traced(heads):
-        width = bucket(n_coins) if heads.ndim == 1 else bucket(n_coins, smallest=4)
-    heads = pad(heads, width)
+    heads = pad(heads, bucket(max(n_coins, 1), 256 if heads.ndim == 1 else 4, like=heads))
     # Subtracting before the cast keeps a coin of 1 - 1e-9 uncertain in float32.
     result = _mapped(function, as_float(heads), as_float(1 - heads), valid)
-    return crop(result, (..., slice(n_coins + 1)))
+    return resized(result, n_coins + 1)
 
 
-@jax.jit(static_argnums=0)
+@dispatch("function")
 def _mapped(
     function: Callable[..., jax.Array], heads: jax.Array, tails: jax.Array, valid: jax.Array
 ) -> jax.Array:
@@ -93,7 +110,7 @@ def exact_pmf(heads: Float[Array, "n"], tails: Float[Array, "n"]) -> Float[Array
 
     coins = jnp.stack([tails, heads], axis=1)
     if len(coins) <= FEW_COINS:
-        pmf = jax.lax.scan(toss, jnp.zeros(len(coins) + 1, coins.dtype).at[0].set(1), coins)[0]
+        pmf = scan(toss, jnp.zeros(len(coins) + 1, coins.dtype).at[0].set(1), coins)[0]
     else:
         pmf = _expand(coins, PLAIN)
     return pmf / pmf.sum()  # equal coins all round the same way, which adds up
@@ -137,4 +154,4 @@ def _product(factors: Float[Array, "count terms"], arithmetic: Arithmetic) -> ja
         return arithmetic.dot(shifted(jnp.arange(terms)), factor[::-1, None]), None
 
     unit = jnp.full(length, arithmetic.zero, factors.dtype).at[0].set(arithmetic.one)
-    return jax.lax.scan(multiply, unit, factors)[0]
+    return scan(multiply, unit, factors)[0]

@@ -10,8 +10,8 @@ from matplotlib.ticker import MaxNLocator
 from jdistest.core.data import Data, Observed, read_data
 from jdistest.core.distributions import Distribution, align
 from jdistest.core.domains import Coded, pooled
+from jdistest.estimators.fingerprint import read_frequency_counts
 from jdistest.plots.canvas import DATA, GUIDE, MODEL, legend, literal, prepared
-from jdistest.properties.fingerprint import read_tally
 
 MAX_BARS = 60  # beyond this, whole numbers are binned and labels are ranked
 RANK_BINS = 30
@@ -94,7 +94,7 @@ def ranked_counts(data: Any, axis: Axes | None = None, *, domain_size: int | Non
 
     ``data`` may be a ``Fingerprint``.
     """
-    tally = read_tally(data)
+    tally = read_frequency_counts(data)
     if tally.counts.ndim > 1:
         raise ValueError("data is a batch; plot one data set.")
     order = np.argsort(tally.counts)

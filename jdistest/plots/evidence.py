@@ -10,8 +10,8 @@ from jdistest.core.domains import pooled
 from jdistest.core.results import TestResult
 from jdistest.plots.canvas import ACCENT, DATA, MODEL, legend, literal, prepared, require_one
 from jdistest.plots.counts import labels_of, read_one
-from jdistest.properties.poisson_binomial import PoissonBinomialResult
-from jdistest.properties.shapes.evidence import ShapeResult
+from jdistest.shape.poisson_binomial import PoissonBinomialResult
+from jdistest.shape.result import ShapeResult
 
 MAX_SIDE = 20  # labels along one side of a table
 

@@ -5,9 +5,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from jdistest.core.data import Data
-from jdistest.core.distributions import Distribution, align
+from jdistest.core.distributions import Distribution, align, is_frozen
 from jdistest.core.domains import pooled
-from jdistest.core.frozen import is_frozen
 from jdistest.learning.count_fit import CountFit
 from jdistest.plots.canvas import DATA, GUIDE, MODEL, legend, prepared, require_one
 from jdistest.plots.counts import MAX_BARS, labels_of, name_ticks, rank_residuals, read_one

@@ -15,9 +15,16 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from jdistest.plots.canvas import ACCENT, DATA, GUIDE, MODEL, literal, prepared
-from jdistest.simulate.growth import stated_curve
 from jdistest.simulate.planning import Power, RequiredSamples
-from jdistest.simulate.results import Results, Row, growth, interval_columns, line_name, stated_rate
+from jdistest.simulate.results import (
+    Results,
+    Row,
+    growth,
+    interval_columns,
+    line_name,
+    stated_curve,
+    stated_rate,
+)
 from jdistest.simulate.settings import require_known
 from jdistest.simulate.store import write
 from jdistest.simulate.study import MAX_PANELS, Figure

@@ -4,16 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jdistest.core.checks import AnyArray, is_traced, namespace, one_of, whole
-from jdistest.core.numerics import bucket, pad
-from jdistest.regression.features import GROUPS
-from jdistest.regression.kernels import Kernel
-from jdistest.regression.low_rank import low_rank_spectrum
-from jdistest.regression.null_model import NullSpace
-from jdistest.regression.rows import neighbourhoods, sorted_rows
-from jdistest.regression.spectrum import Spectrum, dense_spectrum, shrinkage
-from jdistest.regression.staging import held
-from jdistest.regression.stopping import MAX_STEPS, RULES, adaptive_path, first_step
+from jdistest.core.checks import numeric, one_of, require, whole
+from jdistest.core.execution import AnyArray, bucket, dispatch, is_traced, matmul, stop_gradient, xp
+from jdistest.core.numerics import argsort, pad, spaced
+from jdistest.kernels.descent import MAX_STEPS, RULES, adaptive_path, first_step
+from jdistest.kernels.families import Kernel
+from jdistest.kernels.features import GROUPS
+from jdistest.kernels.low_rank import low_rank_spectrum
+from jdistest.kernels.spectrum import NullSpace, Spectrum, dense_spectrum, shrinkage
 
 DENSE_ROWS = 1024  # beyond this, the default is a low rank
 MAX_DENSE_ROWS = 8192
@@ -21,6 +19,8 @@ RANK = 256
 MAX_RANK = 2048
 DOUBLE_RANK_ROWS = 2**15  # up to here, twice the rank is affordable
 NEGLIGIBLE_VARIANCE = 1e-6
+N_NEIGHBOURHOODS = 64
+N_NEIGHBOURS = 16
 
 
 class Design(NamedTuple):
@@ -50,17 +50,18 @@ def read_stop(stop: Any) -> Any:
     """A rule's name, or a number of steps, which becomes 0 if it is traced and out of range."""
     if isinstance(stop, str):
         return one_of("stop", stop, ("adaptive", *RULES))
-    if not is_traced(stop):
-        return np.int32(whole("stop", stop, at_most=MAX_STEPS))
-    if stop.ndim:
-        raise ValueError(f"stop has shape {stop.shape}; give one number, or use jax.vmap.")
-    steps = stop.astype(np.int32)
-    sound = (steps.astype(stop.dtype) == stop) & (steps > 0) & (steps <= MAX_STEPS)
-    return namespace(stop).where(sound, steps, 0)
+    given = numeric("stop", stop)
+    if given.ndim:
+        raise ValueError(f"stop has shape {given.shape}; give one number, or use jax.vmap.")
+    steps = given.astype(float)
+    wanted = f"stop must be a whole number from 1 to {MAX_STEPS:,}"
+    sound = (steps % 1 == 0) & (steps > 0) & (steps <= MAX_STEPS) & (given.dtype != bool)
+    sound = require(sound, given, lambda bad: f"{wanted}, got {bad}.")
+    return xp.where(sound, given, 0).astype(np.int32)
 
 
 def decompose(kernel: Kernel, x: AnyArray, space: NullSpace, stop: Any, rank: int | None) -> Design:
-    n, points = len(x), kernel.coordinates(x)
+    n, (kernel, points) = len(x), kernel.prepare(x)
     order = sorted_rows(points)
     if rank is None:
         size, columns = bucket(n), bucket(space.basis.shape[1], smallest=2)
@@ -68,8 +69,7 @@ def decompose(kernel: Kernel, x: AnyArray, space: NullSpace, stop: Any, rank: in
         spectrum = dense_spectrum(kernel, points, space, size=size)
     else:
         size = bucket(n, smallest=GROUPS)
-        still = kernel.coordinates(held(x)) if is_traced(x) else points
-        spectrum = low_rank_spectrum(kernel, points, still, space, order, size=size, rank=rank)
+        spectrum = low_rank_spectrum(kernel, points, space, order, size=size, rank=rank)
 
     # Noise is measured in its own standard deviation, so no rule depends on y or its units.
     rules = {rule: first_step(spectrum.eigenvalues, n, 1.0, 1.0, rule=rule) for rule in RULES}
@@ -95,3 +95,23 @@ def needed_width(design: Design) -> int:
     variances = shrinkage(design.spectrum.eigenvalues, design.path[-1]) ** 4
     remaining = np.cumsum(variances[::-1])
     return min(bucket(int((remaining > NEGLIGIBLE_VARIANCE * remaining[-1]).sum()), 64), rank)
+
+
+def sorted_rows(points: AnyArray) -> AnyArray:
+    """The rows along a direction that no grid shares, which frees results from the given order."""
+    keys = matmul(stop_gradient(points), np.sqrt(np.arange(points.shape[1]) + np.pi))
+    return argsort(keys.astype(np.float32))
+
+
+@dispatch(host=True)
+def neighbourhoods(points: AnyArray, order: AnyArray) -> AnyArray:
+    """The nearest rows to each of some centres, within a sample that spans the sorted rows."""
+    rows = order[spaced(len(order), min(len(order), N_NEIGHBOURHOODS * N_NEIGHBOURS))]
+    centres = spaced(len(rows), N_NEIGHBOURHOODS)
+    distances = sum(
+        abs(column[centres, None] - column[None]) for column in stop_gradient(points)[rows].T
+    )
+    # Tied rows take turns, since the file may list them in the order of y.
+    distances += 1e-20 * np.random.default_rng(0).random((len(centres), len(rows)))
+    nearest = xp.argpartition(distances, min(N_NEIGHBOURS, len(rows)) - 1)
+    return rows[nearest[:, np.arange(N_NEIGHBOURS) % len(rows)]]

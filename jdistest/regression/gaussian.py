@@ -5,33 +5,54 @@ square of all ``dof`` scores ``z``, and the statistic is a ratio.
 """
 
 import math
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jdistest.core.bits import random_words, unit_interval
-from jdistest.core.calibration import simulate_null
-from jdistest.core.checks import AnyArray, namespace
-from jdistest.core.numerics import float_dtype, matmul
-from jdistest.regression.chisquare import chisquare_tail
-from jdistest.regression.evidence import NORMAL_QUANTILES, UNROUNDED, Evidence, Moments
-from jdistest.regression.staging import on_device
+from jdistest.core.calibration import calibrate, simulate_null
+from jdistest.core.chisquare import chisquare_tail
+from jdistest.core.execution import (
+    AnyArray,
+    PyTree,
+    dispatch,
+    matmul,
+    primitive,
+    static,
+    stop_gradient,
+    to_numpy,
+    xp,
+)
+from jdistest.core.numerics import float_dtype, map_batch, map_rows
+from jdistest.core.samplers import random_words, unit_interval
+from jdistest.kernels.spectrum import Dense
+from jdistest.regression.design import Design
+from jdistest.regression.resampling import (
+    NORMAL_QUANTILES,
+    UNROUNDED,
+    Evidence,
+    Moments,
+    Projected,
+    below_floor,
+)
+
+GAUSSIAN, NORMAL = "Gaussian noise", "normal limit"
 
 
 def z_score(weights: AnyArray, statistic: AnyArray) -> AnyArray:
     """The statistic less its null mean, over its null standard deviation."""
-    xp, variance = namespace(weights), 2 * (weights**2).sum()
+    variance = 2 * (weights**2).sum()
     return (statistic - weights.sum()) / xp.sqrt(xp.where(variance > 0, variance, 1))
 
 
 def normal_limit(weights: AnyArray, statistic: AnyArray) -> Evidence:
     """Liu and Cheng's two-sided rule."""
-    xp = namespace(weights, statistic)
     quantiles = weights.sum() + xp.sqrt(2 * (weights**2).sum()) * NORMAL_QUANTILES.astype(
         weights.dtype
     )
-    pvalue = (math.erfc if xp is np else jax.lax.erfc)(abs(z_score(weights, statistic)) / 2**0.5)
+    pvalue = primitive(math.erfc, jax.lax.erfc)(abs(z_score(weights, statistic)) / 2**0.5)
     return _single_step(xp.maximum(pvalue, float(np.finfo(float_dtype()).tiny)), quantiles)
 
 
@@ -50,7 +71,6 @@ def exact_tail(
     weights: AnyArray, statistic: AnyArray, dof: AnyArray, width: int, known: bool
 ) -> AnyArray:
     """Weights past ``width`` are too small to vary the statistic, and enter by their mean."""
-    xp = namespace(weights, statistic)
     others = xp.maximum(dof - width, 0)
     dofs = xp.append((np.arange(float(width)) < dof).astype(weights.dtype), others)
     weights = xp.append(weights[:width], weights[width:].sum() / xp.maximum(others, 1))
@@ -60,9 +80,9 @@ def exact_tail(
     return chisquare_tail(weights - ratio, dofs, xp.zeros_like(ratio))
 
 
-@on_device("n_resamples", "known", "complete")
+@dispatch("n_resamples", "known", "complete")
 def path_null(
-    key: jax.Array,
+    key: AnyArray,
     weights: jax.Array,
     dof: jax.Array,
     n_resamples: int,
@@ -94,3 +114,32 @@ def path_null(
 
 def _single_step(pvalue: AnyArray, quantiles: AnyArray) -> Evidence:
     return Evidence(pvalue, pvalue[None], np.zeros((), int), quantiles)
+
+
+class EqualVariances(PyTree):
+    key: jax.Array | None
+    n_resamples: int = static()  # 0 for one step
+    tail_bound: bool = static()
+    width: int = static()
+    known: bool = static()
+    words: str = static()
+
+    def evidence(self, design: Design, weights: AnyArray, responses: Projected) -> Evidence:
+        statistics, batch, draws = responses.statistics, responses.unit.shape, self.n_resamples
+        options = {"dof": design.dof, "width": self.width, "known": self.known}
+        cells = 40 * self.width * len(weights)
+        if not draws:
+            step: Any = normal_limit if self.words == NORMAL else partial(exact_step, **options)
+            return map_batch(partial(step, weights[0]), statistics[..., 0], batch, cells)
+
+        weights, statistics = stop_gradient((weights, statistics))
+        complete = isinstance(design.spectrum.directions, Dense)
+        null = to_numpy(path_null(self.key, weights, design.dof, draws, self.known, complete))
+        ranked = calibrate(UNROUNDED * statistics, null.astype(float))
+        found = Evidence(ranked.pvalue, ranked.marginals, ranked.leading, ranked.null_quantiles)
+        if not self.tail_bound:
+            return found
+        every_step = partial(map_rows, partial(exact_tail, **options), weights)
+        return below_floor(
+            found, map_batch(every_step, statistics, batch, cells), design.path, draws
+        )

@@ -1,50 +1,56 @@
 """Is this regression model adequate? Kernel gradient descent on its residuals, stopped early."""
 
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jdistest.core.calibration import check_resamples
 from jdistest.core.checks import (
-    AnyArray,
     Key,
+    Scalar,
     as_key,
-    is_traced,
-    namespace,
+    finite,
     number,
     numeric,
     one_of,
     poison,
     require,
 )
-from jdistest.core.numerics import X64_HINT, as_float, crop, float_dtype, pad
+from jdistest.core.execution import AnyArray, at_once_if_concrete, dispatch, entry_point, xp
+from jdistest.core.numerics import X64_HINT, as_float, epsilon, float_dtype, map_batch, pad, resized
 from jdistest.core.results import Calibration
-from jdistest.regression.covariates import finite, read_columns, varying
-from jdistest.regression.custom_kernel import read_kernel
-from jdistest.regression.design import choose_rank, decompose, needed_width, read_stop
-from jdistest.regression.guards import tie_rate
-from jdistest.regression.null_model import null_space, read_null, residuals_of
-from jdistest.regression.responses import Responses, Settings, assess
-from jdistest.regression.result import RegressionResult
-from jdistest.regression.staging import epsilon
-
-CALIBRATIONS = {
-    "bootstrap": "wild bootstrap",
-    "gaussian": "Gaussian noise",
-    "normal": "normal limit",
-}
+from jdistest.kernels.coordinates import read_columns, varying
+from jdistest.kernels.custom import read_kernel
+from jdistest.kernels.descent import Rule
+from jdistest.kernels.families import Kernel
+from jdistest.kernels.spectrum import shrinkage
+from jdistest.regression.bootstrap import WildBootstrap, tie_rate
+from jdistest.regression.design import Design, choose_rank, decompose, needed_width, read_stop
+from jdistest.regression.gaussian import GAUSSIAN, NORMAL, EqualVariances
+from jdistest.regression.nulls import LinearModel, null_space, read_null, residuals_of
+from jdistest.regression.resampling import Projected, Resampling
+from jdistest.regression.result import RegressionResult, report
 
 
+@entry_point
 def regression_test(
-    x: Any,
-    y: Any,
+    x: ArrayLike,
+    y: ArrayLike,
     *,
-    null: Any = "constant",
-    kernel: Any = None,
-    stop: Any = "adaptive",
-    calibration: str = "bootstrap",
-    noise_std: Any = None,
+    null: Literal["zero", "constant", "linear"]
+    | int
+    | ArrayLike
+    | Callable[..., Any]
+    | LinearModel = "constant",
+    kernel: Kernel | Callable[[jax.Array, jax.Array], jax.Array] | None = None,
+    stop: Literal["adaptive"] | Rule | int | jax.Array = "adaptive",
+    calibration: Literal["bootstrap", "gaussian", "normal"] = "bootstrap",
+    noise_std: Scalar | None = None,
     n_resamples: int = 9999,
     tail_bound: bool = False,
     rank: int | None = None,
@@ -73,12 +79,21 @@ def regression_test(
             is exact up to 1,024 rows.
         key: a JAX key or an integer seed, needed wherever ``n_resamples`` applies.
 
+    Returns:
+        ``pvalue``, the ``fitted`` departure, and the ``steps`` that carried the evidence.
+
+    Reference: Liu and Cheng, "Early stopping for nonparametric testing" (2018). Nearest equivalent:
+    a smooth term's p-value in R's ``mgcv::gam``.
+
     >>> x = np.linspace(0, 1, 200)
     >>> y = 2 * x + np.sin(20 * x) + np.random.default_rng(0).normal(size=200)
     >>> jd.regression_test(x, y, null="linear", key=0).pvalue_text()
     'p <= 0.0001'
     """
-    calibration, stop = one_of("calibration", calibration, CALIBRATIONS), read_stop(stop)
+    calibration, stop = (
+        one_of("calibration", calibration, ("bootstrap", "gaussian", "normal")),
+        read_stop(stop),
+    )
     adaptive = isinstance(stop, str) and stop == "adaptive"
     if adaptive and calibration == "normal":
         raise ValueError(
@@ -94,31 +109,37 @@ def regression_test(
     space = null_space(hypothesis.design, bound_leverage=calibration == "bootstrap")
     valid = valid & y_valid & hypothesis.valid & _leaves_enough(space.dof, len(x))
 
-    with jax.ensure_compile_time_eval():  # a concrete x is decomposed now, even under jit
+    with at_once_if_concrete(x, kernel, space, stop):
         design = decompose(read_kernel(kernel, x), x, space, stop, rank)
     residuals = residuals_of(y, rounding, hypothesis, space)
     _require_range(residuals.unit)
-    valid = valid & namespace(sigma).isfinite(sigma)
-    noise = namespace(sigma, residuals).clip(sigma / residuals.unit, 1e-12, 1e12)
+    valid = valid & xp.isfinite(sigma)
+    noise = xp.clip(sigma / residuals.unit, 1e-12, 1e12)
     padded = pad(residuals.values, len(design.leverage))
-    ties = tie_rate(y) if calibration == "bootstrap" else np.zeros(y.shape[:-1])
-    responses = Responses(padded, residuals.unit, noise, ties)
     known = noise_std is not None and calibration != "bootstrap"
-    settings = Settings(calibration, draws, known, bool(tail_bound), needed_width(design))
-    fields = assess(design, responses, valid, random_key, settings)
+    options = draws, bool(tail_bound), needed_width(design)
+    resampling: Resampling = (
+        WildBootstrap(as_key(key), tie_rate(y), *options)
+        if calibration == "bootstrap"
+        else EqualVariances(
+            random_key, *options, known, NORMAL if calibration == "normal" else GAUSSIAN
+        )
+    )
+    result = _assess(
+        design, Responses(padded, residuals.unit, noise if known else None), valid, resampling
+    )
 
-    null_fit = as_float(residuals.null_fit)
-    null_fit = poison(null_fit, fields["valid"]) if is_traced(fields) else jax.device_put(null_fit)
     label: Calibration = "conservative" if tail_bound and draws else "exact"
-    return RegressionResult(
-        **fields | {"fitted": crop(fields["fitted"], np.s_[..., : len(x)])},
-        null_fit=null_fit,
+    return replace(
+        result,
+        fitted=resized(result.fitted, len(x)),
+        null_fit=poison(as_float(residuals.null_fit), result.valid),
         calibration=label if calibration == "gaussian" else "approximate",
-        method=f"Kernel descent test, {CALIBRATIONS[calibration]}",
+        method=f"Kernel descent test, {resampling.words}",
         hypothesis=f"the mean of y {hypothesis.words}",
         n_resamples=draws or None,
         ignored_noise_std=noise_std is not None and not known,
-        tail_bound=settings.tail_bound,
+        tail_bound=bool(tail_bound),
     )
 
 
@@ -163,3 +184,34 @@ def _require_range(unit: AnyArray) -> None:
             f"y varies by about {bad:.1g}, beyond {limits.dtype}; rescale y, or {X64_HINT}."
         ),
     )
+
+
+class Responses(NamedTuple):
+    residuals: AnyArray  # (..., n), in multiples of ``unit``
+    unit: AnyArray
+    noise_std: AnyArray  # in multiples of ``unit``; None unless it is known
+
+
+# Of one concrete response, only the resampling is worth compiling.
+@dispatch(host=lambda _, __, valid, *___: not np.ndim(valid))
+def _assess(
+    design: Design, responses: Responses, valid: AnyArray, resampling: Resampling
+) -> RegressionResult:
+    batch, rows = responses.unit.shape, responses.residuals.shape[-1]
+    weights = shrinkage(design.spectrum.eigenvalues, design.path) ** 2
+    cells = max(rows, weights.size)
+    projected = map_batch(partial(_project, design), responses, batch, cells)
+    pairs = projected, resampling.evidence(design, weights, projected)
+    result = map_batch(lambda pair: report(design, weights, *pair), pairs, batch, cells)
+    return poison(result, valid & ~xp.isnan(result.z_score) & (design.path[0] > 0))
+
+
+def _project(design: Design, response: Responses) -> Projected:
+    residuals = response.residuals
+    scores = design.spectrum.directions.scores(residuals)
+    variance = (
+        (residuals**2).sum() / design.dof if response.noise_std is None else response.noise_std**2
+    )
+    variance = xp.where(variance == 0, 1, variance)
+    statistics = (design.spectrum.fit(scores, design.path) ** 2).sum(axis=1) / variance
+    return Projected(residuals, response.unit, scores, variance, statistics)

@@ -1,15 +1,15 @@
 """One match between two hypotheses, which may end in a tie."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jdistest.core.checks import AnyArray, is_traced, number, poison
+from jdistest.core.checks import Scalar, number, poison, require
 from jdistest.core.data import Data
 from jdistest.core.distributions import Distribution
+from jdistest.core.execution import AnyArray, dispatch, entry_point
 from jdistest.core.numerics import X64_HINT, float_dtype
 from jdistest.core.results import Result, hidden
 from jdistest.selection.masses import play, rounding
@@ -44,7 +44,8 @@ class Choice(Result):
         return f"{verdict}\nThey are {self.distance:.3g} apart in total variation. {guarantee}"
 
 
-def choose(data: Data, first: Distribution, second: Distribution, *, epsilon: float) -> Choice:
+@entry_point
+def choose(data: Data, first: Distribution, second: Distribution, *, epsilon: Scalar) -> Choice:
     """Decide between two distributions on ``A = {x : first(x) > second(x)}``.
 
     They tie if ``first(A) - second(A) <= 5ε``. Otherwise the first wins if the share of the draws
@@ -52,32 +53,43 @@ def choose(data: Data, first: Distribution, second: Distribution, *, epsilon: fl
     else they tie. If one is within ``ε`` of the truth in total variation, the one returned is
     within ``6ε``, except with probability ``2 exp(-mε²/2)`` for ``m`` draws.
 
+    Args:
+        data: samples ``(..., m)``, ``Counts``, or a mapping from label to count.
+        first, second: arrays of probabilities, mappings, or frozen SciPy distributions.
+        epsilon: ε, the accuracy.
+
+    Returns:
+        The ``index`` of the winner, whether they ``tie``, and their ``distance``.
+
+    Reference: Daskalakis, Diakonikolas and Servedio, "Learning Poisson binomial distributions"
+    (2012). Nearest equivalent: a likelihood ratio.
+
     >>> choice = jd.choose(jd.Counts([17, 83]), [0.5, 0.5], [0.1, 0.9], epsilon=0.05)
     >>> int(choice.index), bool(choice.tie)
     (1, False)
     """
     epsilon = read_epsilon(epsilon)
     problem = read_problem(data, {"first": first, "second": second})
-    fields = _choose(problem.stack, problem.frequencies, problem.sizes, problem.valid, epsilon)
-    return Choice(**jax.tree.map(problem.unpad, fields))
+    choice = _choose(problem.stack, problem.frequencies, problem.sizes, problem.valid, epsilon)
+    return jax.tree.map(problem.unpad, choice)
 
 
-@jax.jit
+@dispatch()
 def _choose(
     stack: Stack, frequencies: jax.Array, sizes: jax.Array, valid: jax.Array, epsilon: jax.Array
-) -> dict[str, jax.Array]:
+) -> Choice:
     valid &= jnp.isfinite(epsilon)
     matches = play(stack, frequencies, jnp.zeros((), int))
     distance = jnp.broadcast_to(matches.gap[1], valid.shape)
     first_wins, second_wins = referee(distance, matches.own_excess[:, 1], epsilon)
-    fields = {
-        "index": second_wins.astype(int),
-        "tie": ~(first_wins | second_wins),
-        "distance": distance,
-        "epsilon": jnp.full_like(sizes, epsilon),
-        "sample_size": sizes,
-    }
-    return {name: poison(value, valid) for name, value in fields.items()} | {"valid": valid}
+    choice = Choice(
+        index=second_wins.astype(int),
+        tie=~(first_wins | second_wins),
+        distance=distance,
+        epsilon=jnp.full_like(sizes, epsilon),
+        sample_size=sizes,
+    )
+    return poison(choice, valid)
 
 
 def referee(gap: jax.Array, excess: jax.Array, epsilon: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -90,16 +102,11 @@ def referee(gap: jax.Array, excess: jax.Array, epsilon: jax.Array) -> tuple[jax.
     return decisive & (excess < margin), decisive & (gap - excess < margin)
 
 
-def read_epsilon(epsilon: Any) -> AnyArray:
+def read_epsilon(epsilon: Scalar) -> AnyArray:
     """A checked ``epsilon``, large enough that rounding cannot decide a match."""
-    epsilon = number("epsilon", epsilon, above=0, below=1)
-    smallest = 20 * rounding()
-    if is_traced(epsilon):
-        return poison(epsilon, epsilon >= smallest)
-    if epsilon < smallest:
-        fix = f", or {X64_HINT}" if float_dtype() == jnp.float32 else ""
-        raise ValueError(
-            f"epsilon is {epsilon:g}, finer than {float_dtype()} resolves; "
-            f"use at least {smallest:.0e}{fix}."
-        )
-    return epsilon
+    epsilon, least = number("epsilon", epsilon, above=0, below=1), 20 * rounding()
+    fix = f"use at least {least:.0e}" + f", or {X64_HINT}" * (float_dtype() == jnp.float32)
+    message = f"finer than {float_dtype()} resolves; {fix}."
+    return poison(
+        epsilon, require(epsilon >= least, epsilon, lambda bad: f"epsilon is {bad:g}, {message}")
+    )

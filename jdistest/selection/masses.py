@@ -13,7 +13,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jdistest.core.numerics import block_cells, float_dtype, map_blocks, matmul
+from jdistest.core.execution import block_cells, matmul
+from jdistest.core.numerics import float_dtype, fori_loop, map_blocks
 from jdistest.selection.stack import Stack
 
 FEW_TERMS = 2**16  # up to here a plain sum is quick enough, and much quicker to compile
@@ -117,7 +118,7 @@ def sum_symbols(terms: Callable[..., Any], *operands: Any, at_once: int = 1) -> 
         return jax.tree.map(lambda *addends: reduce(operator.add, addends), *parts, totals)
 
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(terms_at, 0))
-    totals = lax.fori_loop(0, n // (unroll * lanes), add_step, zeros)
+    totals = fori_loop(0, n // (unroll * lanes), add_step, zeros)
     return jax.tree.map(lambda total: total.sum(axis=0), totals)
 
 

@@ -1,22 +1,24 @@
 """Data and hypotheses, checked and padded so that nearby sizes share one compilation."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jdistest.core.checks import AnyArray, is_traced, namespace
-from jdistest.core.data import Data, read_data
-from jdistest.core.distributions import align_all
+from jdistest.core.data import Data, Labels, read_data
+from jdistest.core.distributions import Distribution, align_all
 from jdistest.core.domains import Coded
-from jdistest.core.labels import Labels
-from jdistest.core.numerics import as_float, bucket, pad
+from jdistest.core.execution import AnyArray, bucket, is_traced, to_numpy, xp
+from jdistest.core.numerics import as_float, pad
 from jdistest.selection.stack import Stack, stack_hypotheses
 
 # An array (k, n), or a list of distributions, or a mapping from name to distribution.
-Hypotheses: TypeAlias = Any
+Hypotheses: TypeAlias = ArrayLike | Sequence[Distribution] | Mapping[Any, Distribution]
 
 CHEAP_WORK = 2**27  # cells that take a few hundredths of the time of a compilation
 
@@ -38,8 +40,8 @@ class Problem:
         """A result ``(sets, k, ...)`` with the data's leading axes and the true ``k``."""
         batch_shape = self.data.batch_shape
         kept = [slice(math.prod(batch_shape))] + [slice(len(self.table))] * (array.ndim - 1)
-        cropped = namespace(array).asarray(array)[tuple(kept)]
-        return jax.device_put(cropped.reshape(batch_shape + cropped.shape[1:]))
+        cropped = to_numpy(array)[tuple(kept)]
+        return cropped.reshape(batch_shape + cropped.shape[1:])
 
 
 def read_problem(data: Data, hypotheses: Hypotheses, *, pruned: bool = False) -> Problem:
@@ -54,10 +56,9 @@ def pad_problem(
     n_sets = math.prod(data.batch_shape)
     shape = bucket(k, 16), bucket(n), 1 if n_sets == 1 else bucket(n_sets, 16)
     rows = min(shape[0], 32) if pruned else shape[0]
-    if is_traced(table, data.symbols, data.weights):
-        shape = k, _round_up(n), n_sets  # the caller compiles; n only needs its even divisors
-    elif rows * math.prod(shape) > CHEAP_WORK:
-        shape = _round_up(k), _round_up(n), _round_up(n_sets)
+    if is_traced(table, data.valid) or rows * math.prod(shape) > CHEAP_WORK:
+        snug = partial(bucket, smallest=1, doubling_to=1)  # n needs its even divisors regardless
+        shape = snug(k, like=(table, data.valid)), snug(n), snug(n_sets, like=(table, data.valid))
 
     def flatten(array: AnyArray, *trailing: int) -> AnyArray:
         return _repeat_last(array.reshape(n_sets, *trailing), shape[2])
@@ -69,14 +70,8 @@ def pad_problem(
         stack=stack_hypotheses(_repeat_last(pad(table, shape[1]), shape[0])),
         frequencies=flatten(data.frequencies(shape[1]), shape[1]),
         sizes=flatten(as_float(data.size)),
-        valid=flatten(namespace(data.valid).asarray(data.valid)),
+        valid=flatten(xp.asarray(data.valid)),
     )
-
-
-def _round_up(size: int) -> int:
-    """The next of four sizes per doubling."""
-    step = 1 << max(size.bit_length() - 3, 0)
-    return -(-size // step) * step
 
 
 def _repeat_last(array: AnyArray, size: int) -> AnyArray:

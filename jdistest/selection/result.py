@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jdistest.core.labels import Labels
-from jdistest.core.results import Result, hidden, static
+from jdistest.core.data import Labels
+from jdistest.core.execution import static
+from jdistest.core.results import Result, hidden
 from jdistest.selection.choose import TIE_WIDTH
 
 
@@ -18,13 +19,13 @@ class Selection(Result):
     sampling_error: Float[Array, "*batch"]  # Δ: the data are this close to the truth on every set
     delta: Float[Array, "*batch"]
     sample_size: Float[Array, "*batch"]
-    method: str = static()
-    n_hypotheses: int = static()
+    method: str = static(default="")
+    n_hypotheses: int = static(default=0)
     epsilon: Float[Array, "*batch"] | None = None
     survivors: Bool[Array, "*batch k"] | None = None
     pmf: Float[Array, "*batch n"] = hidden()  # the winner
-    labels: Labels | None = static(hidden=True)  # of the n symbols
-    names: Labels | None = static(hidden=True)  # of the k hypotheses
+    labels: Labels | None = static(hidden=True, default=None)  # of the n symbols
+    names: Labels | None = static(hidden=True, default=None)  # of the k hypotheses
 
     @property
     def name(self) -> Any:
@@ -33,9 +34,11 @@ class Selection(Result):
             return None
         return np.fromiter([*self.names.tolist(), None], object)[np.asarray(self.index)]
 
-    def to_dict(self) -> dict[str, Any]:
+    def _entries(self) -> dict[str, Any]:
         name = self.name
-        return {"name": name.tolist() if isinstance(name, np.ndarray) else name} | super().to_dict()
+        return {
+            "name": name.tolist() if isinstance(name, np.ndarray) else name
+        } | super()._entries()
 
     def describe(self) -> str:
         winner, k = self._called(self.index), self.n_hypotheses

@@ -1,17 +1,22 @@
 """How many draws selection needs, and how far the draws can mislead it."""
 
 import math
+from typing import Literal, get_args
 
 import jax
 import jax.numpy as jnp
 
-from jdistest.core.checks import is_traced, number, one_of, whole
+from jdistest.core.checks import number, one_of, whole
 
-METHODS = ("minimum_distance", "tournament")
+Method = Literal["minimum_distance", "tournament"]
 
 
 def selection_sample_size(
-    n_hypotheses: int, *, epsilon: float, delta: float = 0.05, method: str = "minimum_distance"
+    n_hypotheses: int,
+    *,
+    epsilon: float,
+    delta: float = 0.05,
+    method: Method | Literal["choose"] = "minimum_distance",
 ) -> int:
     """The draws that give a method its guarantee with probability ``1 - delta``.
 
@@ -22,17 +27,26 @@ def selection_sample_size(
     - ``"tournament"``: the same ``s``; if ``OPT <= ε``, every survivor is within ``6ε``.
     - ``"choose"``: one match of two hypotheses, so ``s = 1``.
 
+    Args:
+        n_hypotheses: ``k``.
+        epsilon, delta: ε and δ.
+        method: whose guarantee, as above.
+
+    Returns:
+        The number of draws.
+
+    Reference: Devroye and Lugosi, Combinatorial Methods in Density Estimation (2001). Nearest
+    equivalent: none.
+
     >>> jd.selection_sample_size(1000, epsilon=0.05)
     14003
     >>> jd.selection_sample_size(2, epsilon=0.05, method="choose")
     2952
     """
     k = n_hypotheses if _is_vast(n_hypotheses) else whole("n_hypotheses", n_hypotheses)
-    if is_traced(epsilon, delta):
-        raise ValueError("epsilon and delta fix a size and cannot be traced; make them static.")
-    epsilon = number("epsilon", epsilon, at_least=1e-100, below=1)
-    delta = number("delta", delta, above=0, below=1)
-    if one_of("method", method, (*METHODS, "choose")) == "choose" and k != 2:
+    epsilon = number("epsilon", epsilon, at_least=1e-100, below=1, static=True)
+    delta = number("delta", delta, above=0, below=1, static=True)
+    if one_of("method", method, (*get_args(Method), "choose")) == "choose" and k != 2:
         raise ValueError(f"n_hypotheses is {k}, but choose compares 2; use method='tournament'.")
     n_sets = 1 if method == "choose" else max(k * (k - 1), 1)
     return math.ceil(2 * (math.log(2 * n_sets) - math.log(delta)) / epsilon**2)

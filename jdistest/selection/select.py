@@ -1,36 +1,37 @@
 """Pick the hypothesis that the data support, with a guarantee that needs none to be true."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, get_args
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jdistest.core.batching import fold_vmap, map_groups
-from jdistest.core.checks import namespace, number, one_of, poison
-from jdistest.core.compiling import tuned_jit
+from jdistest.core.checks import Scalar, number, one_of, poison
 from jdistest.core.data import Data
+from jdistest.core.execution import AnyArray, dispatch, entry_point, xp
 from jdistest.core.numerics import as_float, map_blocks
 from jdistest.selection.choose import read_epsilon
 from jdistest.selection.masses import own_excess, rounding
-from jdistest.selection.minimum_distance import least_by_search, least_by_table, scores_every_row
-from jdistest.selection.problem import Hypotheses, Problem, read_problem
+from jdistest.selection.problem import Hypotheses, read_problem
 from jdistest.selection.result import Selection
-from jdistest.selection.sample_size import METHODS, sampling_error
-from jdistest.selection.search import GROUP_SIZE
+from jdistest.selection.sample_size import Method, sampling_error
+from jdistest.selection.search import GROUP_SIZE, least_by_search, least_by_table, scores_every_row
 from jdistest.selection.stack import Stack
 from jdistest.selection.tournament import survivors_by_search, survivors_by_table
 
 TABLE_GROUP_SIZE = 1024  # enough data sets that building a mask costs little beside its product
 
 
+@entry_point
 def select(
     data: Data,
     hypotheses: Hypotheses,
     *,
-    method: str = "minimum_distance",
-    epsilon: float | None = None,
-    delta: float = 0.05,
+    method: Method = "minimum_distance",
+    epsilon: Scalar | None = None,
+    delta: Scalar = 0.05,
 ) -> Selection:
     """Select among ``k`` distributions by their Scheffé sets ``A_ij = {x : h_i(x) > h_j(x)}``.
 
@@ -44,12 +45,24 @@ def select(
     lose, and the winner is the survivor with the least score, or the best of all if none survives.
     If ``OPT <= ε`` and ``Δ <= ε/2``, every survivor is within ``6ε`` with probability ``1 - δ``.
 
+    Args:
+        data: samples ``(..., m)``, ``Counts``, or a mapping from label to count.
+        hypotheses: an array ``(k, n)``, or a list or a mapping of distributions.
+        method: the rule, as above.
+        epsilon, delta: ε, which the tournament needs, and δ, the guarantee's risk.
+
+    Returns:
+        The winner's ``index``, ``name``, ``pmf`` and ``score``, and a ``lower_bound`` on ``OPT``.
+
+    Reference: Devroye and Lugosi, Combinatorial Methods in Density Estimation (2001). Nearest
+    equivalent: the largest likelihood.
+
     >>> coins = {"fair": {"H": 0.5, "T": 0.5}, "bent": {"H": 0.8, "T": 0.2}}
     >>> selection = jd.select({"H": 77, "T": 23}, coins)
     >>> selection.name, round(float(selection.score), 2)
     ('bent', 0.03)
     """
-    is_tournament = one_of("method", method, METHODS) == "tournament"
+    is_tournament = one_of("method", method, get_args(Method)) == "tournament"
     if is_tournament and epsilon is None:
         raise ValueError(
             "method='tournament' needs epsilon, the distance within which some hypothesis is "
@@ -59,34 +72,23 @@ def select(
     delta = number("delta", delta, at_least=1e-30, below=1)
     problem = read_problem(data, hypotheses, pruned=True)
     arrays = problem.stack, problem.frequencies, problem.sizes, problem.valid
-    fields = _select(*arrays, len(problem.table), delta, epsilon if is_tournament else None)
-    return _wrap(problem, method, jax.tree.map(problem.unpad, fields))
+    result = _select(*arrays, len(problem.table), delta, epsilon if is_tournament else None)
+    result = jax.tree.map(problem.unpad, result)
+    pmf = poison(as_float(xp.asarray(problem.table, like=result.index)[result.index]), result.valid)
+    naming = {"labels": problem.data.labels, "names": problem.names}
+    return replace(result, pmf=pmf, method=method, n_hypotheses=len(problem.table), **naming)
 
 
-def _wrap(problem: Problem, method: str, fields: dict[str, Any]) -> Selection:
-    xp = namespace(fields, problem.table)
-    winner = as_float(xp.asarray(problem.table)[xp.asarray(fields["index"])])
-    winner = poison(winner, fields["valid"]) if xp is jnp else jax.device_put(winner)
-    return Selection(
-        **fields,
-        pmf=winner,
-        method=method,
-        n_hypotheses=len(problem.table),
-        labels=problem.data.labels,
-        names=problem.names,
-    )
-
-
-@tuned_jit
+@dispatch()
 def _select(
     stack: Stack,
     frequencies: jax.Array,
     sizes: jax.Array,
     valid: jax.Array,
-    k: jax.Array,
+    k: AnyArray,
     delta: jax.Array,
     epsilon: jax.Array | None,
-) -> dict[str, jax.Array]:
+) -> Selection:
     decide = fold_vmap(_decide, cells=stack.values.size * stack.shape[1] * len(frequencies))
     indices, scores, survivors = decide(*lax.stop_gradient(((stack, k, epsilon), frequencies)))
     least, score = (
@@ -94,19 +96,18 @@ def _select(
     )
     # Beyond 10¹¹ draws in float32, rounding would pass for a misfit.
     error = jnp.maximum(sampling_error(k, sizes, delta), 16 * rounding())
-    fields = {
-        "index": indices[:, -1],
-        "score": score,
-        "lower_bound": jnp.maximum(least - error, 0),
-        "sampling_error": error,
-        "delta": jnp.full_like(sizes, delta),
-        "sample_size": sizes,
-    }
-    valid &= jnp.isfinite(delta)
-    if epsilon is not None:
-        fields |= {"epsilon": jnp.full_like(sizes, epsilon), "survivors": survivors}
-        valid &= jnp.isfinite(epsilon)
-    return {name: poison(value, valid) for name, value in fields.items()} | {"valid": valid}
+    selection = Selection(
+        index=indices[:, -1],
+        score=score,
+        lower_bound=jnp.maximum(least - error, 0),
+        sampling_error=error,
+        delta=jnp.full_like(sizes, delta),
+        sample_size=sizes,
+        epsilon=None if epsilon is None else jnp.full_like(sizes, epsilon),
+        survivors=survivors,
+        pmf=jnp.zeros_like(sizes),
+    )
+    return poison(selection, valid & jnp.isfinite(delta if epsilon is None else delta + epsilon))
 
 
 def _decide(shared: tuple[Stack, jax.Array, Any], frequencies: jax.Array) -> tuple[Any, ...]:

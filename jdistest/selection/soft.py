@@ -3,21 +3,22 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Float
 
-from jdistest.core.checks import AnyArray, is_traced, number, poison
+from jdistest.core.checks import Scalar, number, poison
 from jdistest.core.data import Data, read_data
 from jdistest.core.distributions import align_all
-from jdistest.core.numerics import as_float, map_blocks, matmul, pad
+from jdistest.core.execution import AnyArray, dispatch, entry_point, matmul, stop_gradient, xp
+from jdistest.core.numerics import as_float, map_blocks, pad
 from jdistest.selection.problem import Hypotheses, pad_problem
 from jdistest.selection.stack import Stack
 
 LOG_OF_ZERO = -1000.0  # below the logarithm of every positive float64
 
 
+@entry_point
 def soft_select(
-    data: Data, hypotheses: Hypotheses, *, temperature: float
+    data: Data, hypotheses: Hypotheses, *, temperature: Scalar, log: bool = False
 ) -> Float[Array, "*batch k"]:
     """Weights on the hypotheses that tend to `select`'s choice as the temperature ``T`` falls.
 
@@ -25,6 +26,18 @@ def soft_select(
     ``log(h_i(x)/h_j(x)) / T`` clipped to [0, 1]. With ``e_ij = h_i(A_ij) - p(A_ij)``, the score is
     ``s_i = T log Σ_j 2cosh(e_ij/T)`` and the weights are ``softmax(-s/T)``. They are continuously
     differentiable in the hypotheses, the temperature and ``Counts``, which may be fractional.
+
+    Args:
+        data: samples ``(..., m)``, ``Counts``, or a mapping from label to count.
+        hypotheses: an array ``(k, n)``, or a list or a mapping of distributions.
+        temperature: ``T``.
+        log: return the logarithms of the weights, which are exact however small.
+
+    Returns:
+        Weights ``(..., k)`` that sum to 1. None underflows, so each has a logarithm with a slope.
+
+    Reference: Devroye and Lugosi, Combinatorial Methods in Density Estimation (2001). Nearest
+    equivalent: ``scipy.special.softmax`` of the scores.
 
     >>> weights = jd.soft_select(jd.Counts([70, 30]), [[0.5, 0.5], [0.8, 0.2]], temperature=0.02)
     >>> np.asarray(weights).round(2)
@@ -35,29 +48,26 @@ def soft_select(
     n, k = problem.stack.shape
     logs = pad(pad(_logarithms(problem.table), n, value=LOG_OF_ZERO), k, axis=0)
     arrays = problem.stack, logs, problem.frequencies
-    return problem.unpad(_weights(*arrays, problem.valid, len(problem.table), temperature))
+    return problem.unpad(_weights(*arrays, problem.valid, len(problem.table), temperature, log))
 
 
 def _logarithms(table: AnyArray) -> AnyArray:
     """Logarithms of the probabilities, taken before a cast could round the tails to zero."""
-    if not is_traced(table):
-        floor = np.full(table.shape, LOG_OF_ZERO)
-        return as_float(np.log(table, out=floor, where=table > 0, dtype=float))
-    table = as_float(table)
-    logs = jnp.maximum(jnp.log(lax.stop_gradient(table)), LOG_OF_ZERO)
+    table = table.astype(float)
     # The derivative 1/h would overflow for the very smallest probabilities.
-    safe = table > jnp.finfo(table.dtype).tiny ** 0.5
-    return jnp.where(safe, jnp.log(jnp.where(safe, table, 1)), logs)
+    table = xp.where(table > np.finfo(table.dtype).tiny ** 0.5, table, stop_gradient(table))
+    return as_float(xp.where(table > 0, xp.log(xp.where(table > 0, table, 1)), LOG_OF_ZERO))
 
 
-@jax.jit
+@dispatch("log")
 def _weights(
     stack: Stack,
     logs: jax.Array,
     frequencies: jax.Array,
     valid: jax.Array,
-    k: jax.Array,
+    k: AnyArray,
     temperature: jax.Array,
+    log: bool,
 ) -> jax.Array:
     real = (jnp.arange(len(logs)) < k)[None]
 
@@ -71,4 +81,10 @@ def _weights(
 
     cells = logs.size + len(frequencies) * sum(logs.shape)
     scores = map_blocks(score, (stack.mass.T, logs), cells).T
-    return poison(jax.nn.softmax(-scores, where=real), valid & jnp.isfinite(temperature))
+    log_weights = -scores - jax.nn.logsumexp(-scores, axis=1, where=real, keepdims=True)
+    # A weight that would underflow stays above zero, so its logarithm keeps a finite slope.
+    least = float(np.log(jnp.finfo(scores.dtype).tiny)) + 16
+    lifted = (
+        log_weights - stop_gradient(log_weights) + jnp.maximum(stop_gradient(log_weights), least)
+    )
+    return poison(log_weights if log else jnp.exp(lifted), valid & jnp.isfinite(temperature))

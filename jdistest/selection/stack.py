@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jdistest.core.checks import AnyArray, is_traced
+from jdistest.core.execution import AnyArray
 from jdistest.core.numerics import as_float, float_dtype
 
 CACHED_CELLS = 2**15  # NumPy's temporaries of this size stay in cache
@@ -55,7 +55,7 @@ class Stack(NamedTuple):
 
 
 def _fits_precision(table: AnyArray) -> bool:
-    return is_traced(table) or table.dtype.itemsize <= float_dtype().itemsize
+    return table.dtype.itemsize <= float_dtype().itemsize
 
 
 def stack_hypotheses(table: AnyArray) -> Stack:

@@ -9,12 +9,11 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jdistest.core.checks import poison
-from jdistest.core.compiling import tuned_jit
-from jdistest.core.data import Data, read_data
+from jdistest.core.data import Data, Labels, read_data
 from jdistest.core.distributions import align_all
-from jdistest.core.labels import Labels
-from jdistest.core.numerics import crop, map_blocks
-from jdistest.core.results import Result, static
+from jdistest.core.execution import dispatch, entry_point, static, to_numpy
+from jdistest.core.numerics import map_blocks
+from jdistest.core.results import Result
 from jdistest.selection.masses import masked_sums, row_cost, sum_symbols
 from jdistest.selection.problem import Hypotheses, pad_problem
 from jdistest.selection.stack import Stack, narrow
@@ -34,6 +33,11 @@ class ScheffeTable(Result):
             f"{(self.own - self.rival).max():.3g} apart in total variation."
         )
 
+    def _entries(self) -> dict[str, Any]:
+        entries = super()._entries()
+        shared = ("own", "rival") if self.own.ndim == 2 else ()
+        return entries | {name: tuple(entries[name]) for name in shared}
+
     def __getitem__(self, index: Any) -> Self:
         if self.empirical.ndim == self.own.ndim:
             return super().__getitem__(index)
@@ -43,12 +47,23 @@ class ScheffeTable(Result):
         return replace(self, empirical=self.empirical[index], valid=self.valid[index])
 
 
+@entry_point
 def scheffe_table(data: Data, hypotheses: Hypotheses) -> ScheffeTable:
     """The masses of ``A_ij = {x : h_i(x) > h_j(x)}`` for every ordered pair of hypotheses.
 
     ``own[i, j]`` is ``h_i(A_ij)``, ``rival[i, j]`` is ``h_j(A_ij)``, and ``empirical[..., i, j]``
     is the share of the draws in ``A_ij``. ``own - rival`` holds the total variation distances.
     It takes O(k²n) time and O(k² + kn) memory per data set.
+
+    Args:
+        data: samples ``(..., m)``, ``Counts``, or a mapping from label to count.
+        hypotheses: an array ``(k, n)``, or a list or a mapping of distributions.
+
+    Returns:
+        ``own``, ``rival`` and ``empirical``.
+
+    Reference: Devroye and Lugosi, Combinatorial Methods in Density Estimation (2001). Nearest
+    equivalent: ``scipy.spatial.distance.pdist``, for the distances.
 
     >>> table = jd.scheffe_table([0, 0, 0, 1], [[0.75, 0.25], [0.5, 0.5]])
     >>> float(table.own[0, 1]), float(table.rival[0, 1]), float(table.empirical[0, 1])
@@ -57,17 +72,12 @@ def scheffe_table(data: Data, hypotheses: Hypotheses) -> ScheffeTable:
     coded, table, names = align_all(read_data(data), hypotheses)
     problem = pad_problem(coded, narrow(table))
     own, rival, empirical = _tables(problem.stack, problem.frequencies, problem.valid)
-    pairs = (slice(len(table)),) * 2
-    return ScheffeTable(
-        own=crop(own, pairs),
-        rival=crop(rival, pairs),
-        empirical=problem.unpad(empirical),
-        names=names,
-        valid=jax.device_put(coded.valid),
-    )
+    own, rival = (to_numpy(each)[: len(table), : len(table)] for each in (own, rival))
+    empirical = problem.unpad(empirical)
+    return ScheffeTable(own=own, rival=rival, empirical=empirical, names=names, valid=coded.valid)
 
 
-@tuned_jit
+@dispatch()
 def _tables(stack: Stack, frequencies: jax.Array, valid: jax.Array) -> tuple[jax.Array, ...]:
     cells, at_once = row_cost(stack, len(frequencies), stack.shape[1])
 

@@ -13,10 +13,8 @@ from jax.experimental.multihost_utils import broadcast_one_to_all
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jdistest.core.checks import whole
-from jdistest.core.compiling import WIDE
-from jdistest.core.numerics import block_cells
-from jdistest.simulate.programs import Program
-from jdistest.simulate.staging import Staged
+from jdistest.core.execution import WIDE_VECTORS, block_cells, jit_with
+from jdistest.simulate.staging import Program, Staged
 
 Plain = TypeVar("Plain")
 
@@ -129,6 +127,5 @@ def _batches_program(
 
 def _jit(function: Callable[..., Any], mesh: Mesh) -> Any:
     """Compiled to give every host the whole answer."""
-    options = WIDE if mesh.devices.flat[0].platform == "cpu" else None
-    everywhere = NamedSharding(mesh, PartitionSpec())
-    return jax.jit(function, out_shardings=everywhere, compiler_options=options)
+    options = WIDE_VECTORS if mesh.devices.flat[0].platform == "cpu" else {}
+    return jit_with(options, function, out_shardings=NamedSharding(mesh, PartitionSpec()))

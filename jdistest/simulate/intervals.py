@@ -15,7 +15,7 @@ def tabulated(names: Any) -> list[str]:
     return [name for name in names if name != "valid" and ":" not in name]
 
 
-class Tally:
+class RunningMoments:
     """Running moments of the valid replicates.
 
     They are taken over windows of one fixed length, so that the rounding is the same however

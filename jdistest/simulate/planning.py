@@ -2,25 +2,26 @@
 
 import inspect
 import math
-from collections.abc import Callable
-from typing import Any, NoReturn, cast
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeAlias, cast
 
 import jax
 import numpy as np
 
-from jdistest.core.checks import Key, as_key, is_traced, number, numeric, whole
+from jdistest.core.categorical import alias_table, draw
+from jdistest.core.checks import Key, as_key, number, numeric, require_concrete, whole
 from jdistest.core.data import is_labelled, read_data, split_labelled
-from jdistest.core.distributions import read_probabilities
+from jdistest.core.distributions import Distribution, bulk, is_frozen, read_probabilities
 from jdistest.core.domains import whole_symbols
-from jdistest.core.frozen import bulk, is_frozen
+from jdistest.core.execution import static
 from jdistest.core.numerics import as_float
-from jdistest.core.results import Result, TestResult, rejects, static
-from jdistest.core.sampling import alias_table, draw
+from jdistest.core.results import Result, TestResult, rejects
 from jdistest.simulate.runner import measure, success_rate
 from jdistest.simulate.search import least_size
 from jdistest.simulate.study import MAX_REPLICATES, Search, Study
 
 Test = Callable[..., Any]
+Alternative: TypeAlias = Distribution | tuple[Distribution, ...] | Callable[[jax.Array, int], Any]
 
 
 class Power(Result):
@@ -68,8 +69,8 @@ class RequiredSamples(Result):
 
 def power(
     test: Test,
-    alternative: Any,
-    n_samples: Any,
+    alternative: Alternative,
+    n_samples: int | Sequence[int],
     *,
     key: Key,
     level: float = 0.05,
@@ -77,9 +78,20 @@ def power(
 ) -> Power:
     """The chance that ``test`` rejects at ``level``, for one sample size or for each of a list.
 
-    ``test(data, key=...)`` returns a test's result or a p-value. ``alternative`` is a distribution
-    over whole numbers, a tuple of them for a test of several samples, or a JAX function
-    ``(key, n_samples)`` that returns the data or a tuple of the test's arguments.
+    Args:
+        test: ``test(data, key=...)`` returns a test's result or a p-value.
+        alternative: a distribution over whole numbers, a tuple of them for a test of several
+            samples, or a JAX function ``(key, n_samples)`` that returns the test's arguments.
+        n_samples: a size, or a list of sizes.
+        key: a JAX key or an integer seed.
+        level: the largest p-value that rejects.
+        n_replicates: data sets simulated at each size.
+
+    Returns:
+        ``estimate``, ``lower`` and ``upper``.
+
+    Reference: Wilson, "Probable inference, the law of succession, and statistical inference"
+    (1927). Nearest equivalent: ``scipy.stats.power``.
 
     >>> def normal(key, n_samples):
     ...     return 0.5 + jax.random.normal(key, (n_samples,))
@@ -100,7 +112,7 @@ def power(
 
 def required_samples(
     test: Test,
-    alternative: Any,
+    alternative: Alternative,
     *,
     key: Key,
     power: float = 0.8,
@@ -111,8 +123,16 @@ def required_samples(
 ) -> RequiredSamples:
     """The least sample size that gives ``power``, assuming that power grows with the size.
 
-    The arguments are those of `power`. The interval holds the sizes whose power the simulation
-    cannot tell from the target.
+    Args:
+        test, alternative, key, level, n_replicates: as for `power`.
+        power: the target.
+        min_samples, max_samples: the range to search.
+
+    Returns:
+        ``estimate``, and from ``lower`` to ``upper`` the sizes that the simulation cannot rule out.
+
+    Reference: Wilson, "Probable inference, the law of succession, and statistical inference"
+    (1927). Nearest equivalent: R's ``power.t.test``.
     """
     study = _study(test, alternative, key, level, n_replicates)
     target = number("power", power, at_least=max(study.level, 0.01), at_most=0.99)
@@ -136,8 +156,8 @@ def required_samples(
 
 
 def _study(test: Test, alternative: Any, key: Key, level: float, n_replicates: int) -> Study:
-    if is_traced(test, alternative, key, level):
-        raise ValueError("planning runs its own compiled batches; call it outside jit and vmap.")
+    outside = "planning runs its own compiled batches; call it outside jit and vmap."
+    require_concrete(outside, test, alternative, key, level)
     if not callable(test):
         raise ValueError(f"test must be a function of the data, got {test!r}.")
     level = number("level", level, above=0, below=1)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from jdistest.core.checks import AnyArray
+from jdistest.core.execution import AnyArray
 
 Shape = Literal["uniform", "zipf", "geometric", "two_level"]
 Departure = Literal["paired", "paired_light", "bump", "spike", "truncated"]

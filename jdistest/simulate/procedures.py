@@ -14,15 +14,16 @@ import jax
 import numpy as np
 from pydantic import Field
 
+from jdistest import kernels
 from jdistest.core.checks import number
 from jdistest.learning import covers
-from jdistest.regression import kernels
 from jdistest.simulate import scores
 from jdistest.simulate.scenarios import OneSample, Pairs, Regression, Scenario, TwoSamples
 from jdistest.simulate.settings import Settings, require_known
 
 ONE, TWO = (OneSample.gives,), (TwoSamples.gives,)
 DATA = ("data", "other", "x", "y", "counts", "key")  # arguments that no option may set
+CODE = ("Kernel", "Transformed")  # these need Python, which a config cannot hold
 FROM_SCENARIO = ("reference", "domain_size", "n_coins", "hypotheses")
 
 
@@ -151,7 +152,7 @@ def _require_room(name: str, arguments: dict[str, Any], truth: np.ndarray) -> No
 def _built(kind: str, given: Any, module: Any, facts: Scenario | None) -> Any:
     """A kernel or a cover from its name, or from a table of its name and arguments."""
     options = dict(given) if isinstance(given, dict) else {"name": given}
-    makers = {name.lower(): getattr(module, name) for name in module.__all__ if name != "Kernel"}
+    makers = {name.lower(): getattr(module, name) for name in module.__all__ if name not in CODE}
     name = options.pop("name", None)
     require_known(kind, name, makers)
     for option in options:

@@ -19,7 +19,7 @@ from jdistest import __version__
 from jdistest.core.numerics import float_dtype
 from jdistest.simulate import store
 from jdistest.simulate.devices import chunks, on_leader
-from jdistest.simulate.intervals import Tally, tabulated
+from jdistest.simulate.intervals import RunningMoments, tabulated
 from jdistest.simulate.results import Results, Row, interval_columns, rounded, to_csv
 from jdistest.simulate.search import least_size, next_start
 from jdistest.simulate.settings import require_known
@@ -92,16 +92,16 @@ def measure(
     staged: Staged | None = None,
 ) -> dict[str, Any]:
     """One cell's summary, from the chunks in its folder and new ones for the rest."""
-    tally = Tally()
+    moments = RunningMoments()
 
     def restore() -> int:
         for chunk in store.read_chunks(folder) if folder else ():
-            tally.add(chunk)
-        return tally.count
+            moments.add(chunk)
+        return moments.count
 
     def keep(chunk: np.ndarray) -> None:
-        first = tally.count
-        tally.add(chunk)
+        first = moments.count
+        moments.add(chunk)
         if folder:
             store.write_chunk(folder, first, chunk)
 
@@ -113,7 +113,7 @@ def measure(
             on_leader(partial(keep, chunk))
             done += len(chunk)
             progress(done / study.replicates)
-    return on_leader(tally.summary)
+    return on_leader(moments.summary)
 
 
 def success_rate(summary: dict[str, Any], outcome: str, replicates: int) -> list[float]:

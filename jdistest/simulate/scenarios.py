@@ -13,10 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from pydantic import Field, model_validator
 
-from jdistest.core.checks import AnyArray
+from jdistest.core.categorical import alias_table, draw, multinomial
 from jdistest.core.data import Counts
-from jdistest.core.frozen import bulk
-from jdistest.core.sampling import alias_table, draw, multinomial
+from jdistest.core.distributions import bulk
+from jdistest.core.execution import AnyArray
 from jdistest.simulate.populations import Departure, Shape, departed, fixed_uniform, shaped, signs
 from jdistest.simulate.settings import Settings, require_known
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from jdistest.core.data import Counts, read_data
 from jdistest.core.domains import on_range
-from jdistest.core.numerics import as_float, float_dtype, matmul, pad
+from jdistest.core.execution import matmul
+from jdistest.core.numerics import as_float, float_dtype, pad
 from jdistest.simulate.populations import total_variation
 
 # From the result, the scenario, the data and the procedure's arguments, to the outcomes.

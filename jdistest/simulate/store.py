@@ -68,7 +68,9 @@ def _require_same_study(folder: Path, stored: dict[str, Any], identity: dict[str
     if stored["functions"] != identity["functions"]:
         raise ValueError(
             f"{folder} holds a study of other functions, or of the same ones traced by another "
-            f"JAX version or for another kind of device; {advice}"
+            "version of jdistest or JAX, or for another kind of device. It still opens with load "
+            "and load_replicates. To resume it, install the versions listed in its manifest; to "
+            "start afresh, use another folder."
         )
 
 

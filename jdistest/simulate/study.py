@@ -7,7 +7,7 @@ from collections.abc import Callable
 from itertools import product
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
@@ -26,10 +26,10 @@ class Search(Settings):
 
     over: str = "samples"
     outcome: str = "reject"
-    target: float = Field(0.8, ge=0.01, le=0.99)
-    start: int = Field(32, ge=1)
-    smallest: int = Field(2, ge=1)
-    limit: int = Field(100_000, ge=1)
+    target: float = Field(default=0.8, ge=0.01, le=0.99)
+    start: int = Field(default=32, ge=1)
+    smallest: int = Field(default=2, ge=1)
+    limit: int = Field(default=100_000, ge=1)
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -89,13 +89,17 @@ class Study(Settings):
     grid: dict[str, Any] = Field(default={})
     replicates: int = Field(ge=2, le=MAX_REPLICATES)
     seed: int = Field(default=0, ge=0)
-    level: float = Field(0.05, gt=0, lt=1)
+    level: float = Field(default=0.05, gt=0, lt=1)
     outcomes: Names = Field(default=[])  # keep only these
     share_null: bool = True
     precision: Literal["float32", "float64"] | None = None
     chunk_size: int | None = Field(default=None, ge=1)
     search: Search | None = None
     figures: list[Figure] = Field(default=[])
+
+    if TYPE_CHECKING:  # the fields also take what a config holds: tables, and a bare name
+
+        def __init__(self, *, replicates: int, **settings: Any) -> None: ...
 
     @field_validator("scenario", "procedure")
     @classmethod

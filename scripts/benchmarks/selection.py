@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 import jdistest as jd
-from jdistest.selection.minimum_distance import exact_scores
+from jdistest.selection.search import exact_scores
 from jdistest.selection.stack import stack_hypotheses
 from scripts.harness import in_turns, matmul_rate, peak_gigabytes, seconds
 from tests.reference.selection import bell_grid, mirrored_pairs

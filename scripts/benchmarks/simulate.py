@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 import jdistest as jd
-from jdistest.core.sampling import alias_table, draw
+from jdistest.core.categorical import alias_table, draw
 from scripts.harness import in_turns, peak_gigabytes, seconds
 
 ROWS, SYMBOLS, DRAWS, RESAMPLES = 200, 50_000, 2000, 9999

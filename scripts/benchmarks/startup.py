@@ -81,7 +81,8 @@ def compilations() -> Iterator[str]:
 
 
 def _read(path: Path) -> None:
-    from jdistest.cli.inputs import Inputs, Reading
+    from jdistest.cli.inputs import Inputs
+    from jdistest.cli.reader.table import Reading
 
     Inputs(Reading()).measurements(path, ["x"], "y")
 

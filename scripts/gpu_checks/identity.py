@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jdistest as jd
-from jdistest.core.sampling import binomial
+from jdistest.core.samplers import binomial
 from scripts.gpu_checks import Accuracy, Scale, Workload
 from tests.reference.identity import departures, zipf
 

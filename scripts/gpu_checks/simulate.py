@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 import jdistest as jd
+from jdistest.core.categorical import alias_table, draw
 from jdistest.core.numerics import map_blocks
-from jdistest.core.sampling import alias_table, draw
 from jdistest.simulate.devices import chunks
 from jdistest.simulate.staging import stage
 from scripts.gpu_checks import Accuracy, Scale, Workload

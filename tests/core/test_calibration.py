@@ -7,16 +7,16 @@ from jdistest.core import numerics
 from jdistest.core.calibration import calibrate, check_resamples, simulate_null
 from tests.reference.calibration import joint_pvalue
 
-calibrated = jax.jit(calibrate, static_argnames="handicaps")
+calibrated = jax.jit(calibrate, static_argnames="rank_weights")
 
 
-@pytest.mark.parametrize("handicaps", [(1, 1, 1), (1, 6, 2)])
+@pytest.mark.parametrize("rank_weights", [(1, 1, 1), (1, 6, 2)])
 @pytest.mark.parametrize("ties", [False, True])
-def test_matches_the_plain_reference(precision, rng, ties, handicaps):
+def test_matches_the_plain_reference(precision, rng, ties, rank_weights):
     pool = rng.poisson(3, (160, 3)) if ties else rng.normal(size=(160, 3))
     observed, null = np.split(pool.astype(precision), [61])
-    expected = [joint_pvalue(row, null, handicaps) for row in observed]
-    np.testing.assert_allclose(calibrated(observed, null, handicaps).pvalue, expected, atol=1e-6)
+    expected = [joint_pvalue(row, null, rank_weights) for row in observed]
+    np.testing.assert_allclose(calibrated(observed, null, rank_weights).pvalue, expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("ties", [False, True])

@@ -168,9 +168,3 @@ def test_traced_samples_meet_a_scipy_distribution(precision):
     common, far, impossible = jax.jit(probabilities)(np.array([1, 60, -3]))
     assert common == pytest.approx(np.exp(-1))
     assert far > impossible == 0
-
-
-def test_traced_samples_pool_by_equality(precision):
-    counts = jax.jit(lambda *both: [c.counts() for c in pooled(*map(read_data, both))])
-    first, second = counts(np.array([9, -4, 9]), np.array([9, 70]))
-    assert sorted(zip(first.tolist(), second.tolist(), strict=True))[2:] == [(0, 1), (1, 0), (2, 1)]

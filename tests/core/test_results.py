@@ -4,11 +4,13 @@ import json
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 
+import jdistest as jd
 from jdistest import TestResult
 from jdistest.core import checks
-from jdistest.core.numerics import bucket
+from jdistest.core.execution import bucket
 
 
 def result(pvalue, valid=True):
@@ -63,3 +65,23 @@ def test_sizes_must_be_whole(value):
 def test_buckets_are_few_and_tight():
     assert len({bucket(size) for size in range(1, 8192)}) == 6
     assert all(size <= bucket(size) <= 1.25 * size for size in range(8193, 10**6, 997))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda data: jd.identity_test(data, [0.5, 0.3, 0.2], key=0, n_resamples=99),
+        lambda data: jd.scheffe_table(data, {"a": [0.5, 0.3, 0.2], "b": [0.2, 0.3, 0.5]}),
+        lambda data: jd.independence_test(data, data[::-1], key=0, n_resamples=99),
+        lambda data: jd.monotonicity_test(data, domain_size=3),
+        jd.entropy,
+        jd.fit_counts,
+    ],
+)
+def test_a_batch_becomes_a_table(rng, call):
+    batch = call(rng.integers(3, size=(5, 40)))
+    table, one = pd.DataFrame(batch.to_dict()), batch[3].to_dict()
+    assert len(batch) == len(table) == 5
+    np.testing.assert_equal(table.iloc[3].to_dict(), one)
+    with pytest.raises(TypeError, match="one data set"):
+        len(batch[0])

@@ -5,9 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from jdistest.core.binomial import deviance
-from jdistest.core.bits import random_words, split_key
-from jdistest.core.sampling import alias_table, binomial, draw, multinomial
+from jdistest.core.categorical import alias_table, draw, multinomial
+from jdistest.core.checks import as_key
+from jdistest.core.numerics import deviance
+from jdistest.core.samplers import binomial, random_words, split_key
 
 KEY = jax.random.key(7)
 
@@ -33,7 +34,7 @@ def test_the_bits_are_those_of_jax():
     np.testing.assert_array_equal(jax.random.key_data(ours), jax.random.key_data(theirs))
     for other in (
         random_words(KEY, (300,), 1),
-        random_words(jax.random.key(7, impl="rbg"), (300,)),
+        random_words(as_key(jax.random.key(7, impl="rbg")), (300,)),
     ):
         assert not np.isin(other, jax.random.key_data(ours)).any()
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import jdistest as jd
-from jdistest.learning import count_laws
+from jdistest.learning import families
 from jdistest.learning.families import FAMILY_NAMES
 from tests.reference import learning as reference
 
@@ -239,9 +239,9 @@ def test_the_laws_stay_normalised_where_log_gamma_differences_fail():
     mean, step = 1e14, 10**6
     values = mean + step * np.arange(-200.0, 201)
     for logpmf in [
-        count_laws.poisson_logpmf(values, mean),
-        count_laws.binomial_logpmf(values, 2 * mean, 0.5),
-        count_laws.negative_binomial_logpmf(values, mean, mean),
-        count_laws.beta_binomial_logpmf(values, 2 * mean, mean, mean),
+        families.poisson_logpmf(values, mean),
+        families.binomial_logpmf(values, 2 * mean, 0.5),
+        families.negative_binomial_logpmf(values, mean, mean),
+        families.beta_binomial_logpmf(values, 2 * mean, mean, mean),
     ]:
         assert step * np.exp(logpmf).sum() == pytest.approx(1, abs=1e-6)

@@ -5,9 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jdistest as jd
-from jdistest.learning import histogram
-from jdistest.learning.coin_fit import fit_poisson_binomial
-from jdistest.learning.coin_groups import expand
+from jdistest.learning.coins import expand, fit_poisson_binomial
 from jdistest.learning.isotonic import non_increasing
 from tests.reference import learning as reference
 
@@ -79,13 +77,13 @@ def test_spare_pieces_do_not_follow_the_noise(rng):
     assert len(np.unique(learned.edges)) <= 4
 
 
-def test_histogram_sizes_share_a_compilation(rng):
+def test_histogram_sizes_share_a_compilation(rng, compilations):
     jd.learn_histogram([0], 1, domain_size=1)
-    before = histogram._learn._cache_size()
+    compilations.clear()
     for size in range(10, 250, 5):
         learned = jd.learn_histogram(rng.integers(0, size, size), 1 + size % 8, domain_size=size)
         assert learned.pmf.shape == (size,)
-    assert histogram._learn._cache_size() == before
+    assert not compilations
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,9 @@
 import numpy as np
 
 
-def joint_pvalue(observed, null, handicaps=1):
+def joint_pvalue(observed, null, rank_weights=1):
     pool = np.vstack([observed, null]).astype(float)
-    ranks = (pool[None, :, :] >= pool[:, None, :]).sum(axis=1) * handicaps
+    ranks = (pool[None, :, :] >= pool[:, None, :]).sum(axis=1) * rank_weights
     best = ranks.min(axis=1)
     z = (pool - pool.mean(axis=0)) / np.maximum(pool.std(axis=0), 1e-300)
     z = np.where(ranks == best[:, None], z, -np.inf).max(axis=1)

@@ -12,12 +12,12 @@ def departures(counts, probabilities):
     for weight in (expected ** (-2 / 3), 1, (expected + 0.5) ** -2):
         total = (weight * ((counts - expected) ** 2 - counts)).sum(axis=-1)
         found.append(total / np.sqrt(2 * ((weight * expected) ** 2).sum(axis=-1)))
-    surprise = (counts / size - probabilities) @ -np.log(probabilities)
+    surprisal = (counts / size - probabilities) @ -np.log(probabilities)
     worst = (xlogy(counts, counts / expected) - counts + expected).max(axis=-1)
     past = np.arange(len(probabilities)) >= size / 4
     least = (np.sort(expected)[..., ::-1] * past).max(axis=-1)
     distance = abs(counts / size - probabilities).sum(axis=-1) / 2
-    return np.stack([*found, distance, surprise, -surprise, np.maximum(worst, least)], axis=-1)
+    return np.stack([*found, distance, surprisal, -surprisal, np.maximum(worst, least)], axis=-1)
 
 
 def normalised(weights):

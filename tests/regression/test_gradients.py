@@ -90,7 +90,7 @@ def test_float32_gradients_among_crowded_landmarks(rng, d):
     with jax.enable_x64(True):
         changes = [float(statistic(x + step)) - float(statistic(x - step)) for step in steps]
     errors = 2 * np.tensordot(steps, slope) - changes
-    assert np.linalg.norm(errors) < 0.05 * np.linalg.norm(changes)
+    assert np.linalg.norm(errors) < 0.005 * np.linalg.norm(changes)
 
 
 def test_an_exact_pvalue_is_differentiable(x64, rng):
@@ -109,3 +109,19 @@ def test_learned_bandwidths_gain_power():
     study = example["study"](trials=12)
     assert study.learned_power >= study.default_power + 0.2
     assert study.found_the_covariate >= 0.7
+
+
+def test_a_second_derivative_is_right_or_raises(x64, rng):
+    y = rng.normal(size=N)
+
+    def z_score(bandwidth, y):
+        kernel = jd.kernels.Gaussian(bandwidth)
+        return jd.regression_test(GRID, y, kernel=kernel, stop=40, calibration="normal").z_score
+
+    for transform in [jax.hessian, lambda f: jax.jit(jax.grad(jax.grad(f)))]:
+        with pytest.raises(NotImplementedError, match="second derivatives"):
+            transform(z_score)(0.2, y)
+    slope = jax.jit(jax.grad(z_score, 1))
+    expected = (slope(0.2, y + 1e-5 * GRID) - slope(0.2, y - 1e-5 * GRID)) / 2e-5
+    found = np.asarray(jax.jit(jax.hessian(z_score, 1))(0.2, y)) @ GRID
+    np.testing.assert_allclose(found, expected, atol=1e-6)

@@ -27,7 +27,7 @@ def test_low_rank_agrees_with_the_exact_kernel(rng, precision, draw):
     assert low.pvalue == pytest.approx(float(exact.pvalue), abs=0.04)
 
 
-def test_many_rows_give_the_same_answer_in_any_order_or_units(rng):
+def test_many_rows_give_the_same_answer_in_any_order_or_units(rng, x64):
     x, y = rng.random(200_000), rng.normal(size=200_000)
     order = rng.permutation(len(x))
     plain = jd.regression_test(x, y, key=0)
@@ -46,3 +46,14 @@ def test_a_traced_low_rank_design_gives_the_same_answer(rng):
         return jd.regression_test(x, y, rank=64, **EXACT | {"stop": 300}).pvalue
 
     assert jax.jit(run)(x, y) == pytest.approx(float(run(x, y)), abs=2e-3)
+
+
+@pytest.mark.parametrize("d", [1, 2])
+def test_one_key_gives_one_pvalue_with_or_without_jit(rng, d):
+    def run(x, y):
+        return jd.regression_test(x, y, kernel=jd.kernels.Matern(), key=0).pvalue
+
+    compiled = jax.jit(run)
+    for _ in range(3):
+        x, y = rng.random((3000, d), np.float32), rng.standard_normal(3000, np.float32)
+        assert compiled(x, y) == pytest.approx(float(run(x, y)), abs=0.003)

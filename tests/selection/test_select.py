@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 
 import jdistest as jd
-from jdistest.selection import minimum_distance, search
+from jdistest.selection import search
 from jdistest.selection.stack import stack_hypotheses
 from tests.reference import selection as reference
 from tests.selection.strategies import lattice_problems
@@ -99,7 +99,7 @@ def test_a_grid_needs_few_rows(rng, monkeypatch):
     grid = np.repeat(reference.bell_grid(20, N), 5, axis=0).astype(np.float32)
     frequencies = np.float32(rng.multinomial(2000, np.full(N, 1 / N), 1) / 2000)
     arguments = stack_hypotheses(grid), frequencies, np.ones((1, 1, 5 * K), bool)
-    jax.block_until_ready(jax.jit(minimum_distance.least_by_search)(*arguments))
+    jax.block_until_ready(jax.jit(search.least_by_search)(*arguments))
     assert 1 <= len(rows) <= 25
 
 

@@ -5,6 +5,7 @@ import runpy
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
@@ -75,3 +76,15 @@ def test_the_example_resists_contamination(capsys):
     soft, likelihood = map(float, re.findall(r"the truth (\S+)", capsys.readouterr().out))
     assert soft < 0.05
     assert likelihood > 0.2
+
+
+@pytest.mark.parametrize("log", [True, False])
+def test_a_hopeless_hypothesis_keeps_a_finite_log_weight_and_slope(log):
+    def log_weight(heads, log):
+        coins = jnp.array([[heads, 1 - heads], [0.1, 0.9]])
+        weights = jd.soft_select(jd.Counts([10, 90]), coins, temperature=0.005, log=log)
+        return weights[0] if log else jnp.log(weights[0])
+
+    value, slope = jax.value_and_grad(log_weight)(0.95, log)
+    assert value == pytest.approx(-0.85 / 0.005, rel=0.02) if log else -90 < value < -60
+    assert slope == pytest.approx(-1 / 0.005, rel=1e-3)

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 import jdistest as jd
-from jdistest.core.bits import random_words, unit_interval
+from jdistest.core.samplers import random_words, unit_interval
 
 
 def uniform(key, size):

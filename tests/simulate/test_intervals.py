@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jdistest.simulate.growth import fit_exponent, stated_exponent
-from jdistest.simulate.intervals import WINDOW, Tally, wilson
+from jdistest.simulate.intervals import WINDOW, RunningMoments, wilson
+from jdistest.simulate.results import fit_exponent, stated_exponent
 from jdistest.simulate.search import least_size
 from jdistest.simulate.study import Rate, Search
 from tests.reference import simulate as reference
@@ -20,7 +20,7 @@ STREAM = np.rec.fromarrays(
 
 
 def summary(*chunks):
-    tally = Tally()
+    tally = RunningMoments()
     for chunk in chunks:
         tally.add(np.asarray(chunk))
     return tally.summary()

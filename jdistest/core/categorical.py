@@ -1,0 +1,141 @@
+"""Draws from a discrete distribution: symbols by an alias table, counts by a binomial tree."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int
+
+from jdistest.core.execution import AnyArray, primitive, stop_gradient, xp
+from jdistest.core.numerics import epsilon, float_dtype, fori_loop, heap_sums, lookup, pad
+from jdistest.core.samplers import binomial, random_words, split_key
+
+
+class AliasTable(NamedTuple):
+    """A power of two of equally likely slots. Slot ``x`` gives the symbol ``x`` with probability
+    ``threshold[x] / 2^32``, and otherwise ``alias[x]``."""
+
+    threshold: AnyArray
+    alias: AnyArray
+
+
+class _Fixed(NamedTuple):
+    """``whole + fraction / 2^32``. Its running sums are exact; float32 ones lose rare cells."""
+
+    whole: AnyArray
+    fraction: AnyArray
+
+
+def alias_table(probabilities: AnyArray) -> AliasTable:
+    """The alias table of one distribution ``(n,)``; built in NumPy unless it is traced.
+
+    Lay the slots' unused room end to end, and beside it the mass that overflows its own slot. A
+    slot is topped up by the symbol whose overflow lies where its room starts; a symbol that gives
+    too much that way is repaid by the next one.
+
+    >>> draw(jax.random.key(0), alias_table(np.array([0.0, 0.0, 1.0])), (3,)).tolist()
+    [2, 2, 2]
+    """
+    mass = xp.asarray(probabilities)
+    rounding, mass = 2 * epsilon(mass), stop_gradient(mass).astype(float)
+    size = 1 << max(1, (len(mass) - 1).bit_length())
+    # Dividing by a sum that is 1 up to rounding would make traced and concrete tables differ.
+    load = pad(mass, size) * (size / xp.where(abs(mass.sum() - 1) <= rounding, 1, mass.sum()))
+    whole = xp.floor(load).astype(np.int32)
+    fraction = ((load - xp.floor(load)) * 2.0**32).astype(np.uint32)
+    light, heavy = load < 1, (whole > 1) | ((whole == 1) & (fraction > 0))
+    empty = (light & (fraction == 0)).astype(np.int32)
+
+    room = _running_sum(_Fixed(empty, xp.where(light, -fraction, 0)))
+    overflow = _running_sum(_Fixed(xp.where(heavy, whole - 1, 0), xp.where(heavy, fraction, 0)))
+    start = _Fixed(*(xp.where(heavy, b[1:], a[:-1]) for a, b in zip(room, overflow, strict=True)))
+    donor = _count_below(overflow, start, inclusive=True) - 1
+    donor = xp.where((donor >= 0) & (donor < size), donor, xp.argmax(load).astype(np.int32))
+    boundary = _count_below(room, start, inclusive=False)
+    kept = start.fraction - room.fraction[xp.minimum(boundary, size)]
+    shares = light | (heavy & (boundary <= size) & (kept > 0))
+    alias = xp.where(shares, donor, xp.arange(size, dtype=np.int32, like=mass))
+    return AliasTable(xp.where(light, fraction, kept), alias)
+
+
+def draw(
+    key: jax.Array, table: AliasTable, shape: int | tuple[int, ...], start: AnyArray = 0
+) -> Int[Array, "..."]:
+    """Independent int32 symbols: those from place ``start`` on in the key's one long sample."""
+    shape = (shape,) if isinstance(shape, int) else shape
+    # The loop keeps the hash out of the lookups, with which a CPU would run it unvectorised.
+    place, coin = jax.lax.map(
+        lambda first: jnp.where(first, *random_words(key, shape, start=start)),
+        np.array([True, False]),
+    )
+    slot = (place >> (33 - len(table.alias).bit_length())).astype(jnp.int32)
+    threshold, alias = (lookup(column, slot) for column in table)
+    # All ones where coin < threshold. A comparison would become a branch that a CPU mispredicts.
+    stays = ((coin >> 1) - (threshold >> 1)).astype(jnp.int32) >> 31
+    return alias + ((slot - alias) & stays)
+
+
+def multinomial(key: jax.Array, trials: AnyArray, probabilities: AnyArray) -> Int[Array, "n"]:
+    """Integer counts of ``trials`` draws from one distribution ``(n,)``, at a cost of order n.
+
+    The cells are the leaves of a binary heap, and each node splits its count binomially. The
+    probabilities need not sum to 1. Use ``jax.vmap`` for many.
+    """
+    leaves = jnp.asarray(probabilities).astype(float_dtype())
+    size = len(leaves)
+    # Steps of one width compile one sampler; a step per level would compile log n of them.
+    width = 8 * max(1, size // (32 * size.bit_length()))  # whole vectors of a CPU
+    starts = [1]
+    while (following := starts[-1] + min(starts[-1], width)) < size:
+        starts.append(following)
+
+    left, right = pad(heap_sums(leaves), 2 * (size + width)).reshape(-1, 2).T
+    smaller_share = jnp.minimum(left, right) / (left + right)  # 1 - share would round
+    # Steps whose nodes have no mass are skipped, so padding costs nothing.
+    needed = (left + right)[np.add.outer(starts, np.arange(width))].max(axis=1) > 0
+    (steps,) = jnp.nonzero(needed, size=len(starts))
+    keys = split_key(key, len(starts))
+
+    def split(turn: jax.Array, counts: jax.Array) -> jax.Array:
+        start = jnp.asarray(starts)[steps[turn]]
+        totals, share, left_is_smaller = (
+            jax.lax.dynamic_slice_in_dim(nodes, start, width)
+            for nodes in (counts, smaller_share, left <= right)
+        )
+        smaller = binomial(keys[steps[turn]], totals, share)
+        first = jnp.where(left_is_smaller, smaller, totals - smaller)
+        children = jnp.stack([first, totals - first], axis=-1).ravel()
+        return jax.lax.dynamic_update_slice_in_dim(counts, children, 2 * start, 0)
+
+    root = jnp.where(jnp.arange(2 * (size + width)) == 1, jnp.asarray(trials).astype(int), 0)
+    counts = fori_loop(0, needed.sum(), split, root)
+    return counts[size : 2 * size]
+
+
+def _running_sum(terms: _Fixed) -> _Fixed:
+    """The sums of the first 0, 1, ..., n terms."""
+    fraction = xp.cumsum(xp.pad(terms.fraction, (1, 0)), dtype=np.uint32)
+    carries = (fraction[1:] < fraction[:-1]).astype(np.int32)
+    return _Fixed(xp.cumsum(xp.pad(terms.whole + carries, (1, 0)), dtype=np.int32), fraction)
+
+
+def _search_packed(ascending: _Fixed, values: _Fixed, *, inclusive: bool) -> np.ndarray:
+    packed = [(x.whole.astype(np.int64) << 32) | x.fraction for x in (ascending, values)]
+    return np.searchsorted(packed[0], packed[1], "right" if inclusive else "left").astype("i4")
+
+
+def _search_by_bits(ascending: _Fixed, values: _Fixed, *, inclusive: bool) -> jax.Array:
+    length = len(ascending.whole)
+
+    def refine(step: jax.Array, count: jax.Array) -> jax.Array:
+        trial = jnp.minimum(count + ((length - 1) >> step).astype(count.dtype), length)
+        whole, fraction = (part[trial - 1] for part in ascending)
+        tied = fraction <= values.fraction if inclusive else fraction < values.fraction
+        return jnp.where(jnp.where(whole == values.whole, tied, whole < values.whole), trial, count)
+
+    return fori_loop(0, length.bit_length(), refine, jnp.zeros_like(values.whole))
+
+
+# ``searchsorted`` on fixed-point numbers; JAX may have no 64-bit integers to pack them in.
+_count_below = primitive(_search_packed, _search_by_bits)

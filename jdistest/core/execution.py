@@ -1,0 +1,219 @@
+"""Where work runs, and how values cross JAX's transforms.
+
+An algorithm is written once, against ``xp``. On concrete values that is NumPy, which keeps 64 bits
+and compiles nothing; on traced ones it is ``jax.numpy``. ``dispatch`` decides which a call gets.
+"""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, fields
+from functools import cache, wraps
+from typing import Any, ClassVar, ParamSpec, TypeAlias, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+
+# A NumPy array while the input is concrete, a JAX tracer under a transform.
+AnyArray: TypeAlias = Any
+P = ParamSpec("P")
+T = TypeVar("T")
+
+WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # the default leaves half of AVX-512 idle
+QUICK_COMPILE: dict[str, Any] = {"xla_backend_optimization_level": 0}
+if jax.__version_info__ < (0, 11):  # the older code generator is quicker, while it exists
+    QUICK_COMPILE["xla_cpu_use_fusion_emitters"] = False
+
+
+def is_traced(*values: Any) -> bool:
+    """Whether any value, or anything nested in one, is being traced by JAX."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def dispatch(
+    *static: str,
+    host: bool | Callable[..., bool] = False,
+    small: Callable[..., bool] | None = None,
+) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """``jax.jit`` with these static arguments, and the one choice of where a call runs.
+
+    Traced arguments join the caller's program. Concrete ones run in NumPy if ``host`` holds of
+    them, and otherwise compiled: on a CPU with its widest vectors, or unoptimised if they are so
+    ``small`` that compiling costs far more than running.
+    """
+
+    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        plain = jax.jit(function, static_argnames=static)
+        wide, quick = (
+            jit_with(each, function, static_argnames=static)
+            for each in (WIDE_VECTORS, QUICK_COMPILE)
+        )
+
+        @wraps(function)
+        def run(*args: P.args, **kwargs: P.kwargs) -> T:
+            if is_traced(args, kwargs):
+                return plain(*args, **kwargs)
+            if host(*args, **kwargs) if callable(host) else host:
+                with np.errstate(all="ignore"):
+                    return function(*to_numpy(args), **to_numpy(kwargs))
+            # Only a call from outside any jit can set compiler options.
+            if is_traced(jax.device_put(0)) or default_device().platform != "cpu":
+                return plain(*args, **kwargs)
+            return (quick if small and small(*args, **kwargs) else wide)(*args, **kwargs)
+
+        return run
+
+    return decorate
+
+
+def jit_with(options: Mapping[str, Any], function: Callable[P, T], **more: Any) -> Callable[P, T]:
+    """``jax.jit`` with compiler options, or without them once this jaxlib has refused one."""
+    choices = [jax.jit(function, **more), jax.jit(function, **more, compiler_options=dict(options))]
+
+    def run(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return choices[-1](*args, **kwargs)
+        except jax.errors.JaxRuntimeError as error:
+            if not any(name in str(error) for name in options):
+                raise
+        del choices[1:]
+        return choices[0](*args, **kwargs)
+
+    return run
+
+
+def entry_point(function: Callable[P, T]) -> Callable[P, T]:
+    """A public function. It returns JAX arrays, and lets the compiler place its work on a mesh
+    with explicit axes; the result's batch axes are then sharded as the data's."""
+
+    @wraps(function)
+    def run(*args: P.args, **kwargs: P.kwargs) -> T:
+        leaves, tree = jax.tree.flatten((*args, *kwargs.values()), is_leaf=_is_users_data)
+        types = [jax.typeof(leaf) for leaf in leaves if isinstance(leaf, jax.core.Tracer)]
+        types = [each for each in types if each.sharding.mesh.explicit_axes]
+        if not types:
+            return jax.device_put(function(*args, **kwargs))
+        data = max(types, key=lambda each: any(each.sharding.spec))
+        mesh = data.sharding.mesh
+        automatic = mesh.update_axis_types(dict.fromkeys(mesh.explicit_axes, AxisType.Auto))
+
+        def unplaced(leaf: Any) -> Any:
+            is_tracer = isinstance(leaf, jax.core.Tracer)
+            return jax.sharding.reshard(leaf, PartitionSpec()) if is_tracer else leaf
+
+        def like_data(leaf: jax.Array) -> NamedSharding:
+            depth = max(k for k in range(max(data.ndim, 1)) if leaf.shape[:k] == data.shape[:k])
+            return NamedSharding(mesh, PartitionSpec(*data.sharding.spec[:depth]))
+
+        with jax.sharding.use_abstract_mesh(automatic):
+            given = jax.tree.unflatten(tree, map(unplaced, leaves))
+            named = dict(zip(kwargs, given[len(args) :], strict=True))
+            result = jax.device_put(function(*given[: len(args)], **named))  # type: ignore[arg-type]
+        return jax.sharding.reshard(result, jax.tree.map(like_data, result))
+
+    return run
+
+
+def _is_users_data(value: Any) -> bool:
+    """Mappings must keep their order, and lists of numbers may be long."""
+    return isinstance(value, Mapping) or (isinstance(value, list) and not is_traced(value[:1]))
+
+
+def at_once_if_concrete(*values: Any) -> AbstractContextManager[Any]:
+    """A block whose work on concrete ``values`` is done now, even under ``jit``."""
+    return nullcontext() if is_traced(values) else jax.ensure_compile_time_eval()
+
+
+def to_numpy(values: T) -> T:
+    """Concrete JAX arrays as NumPy's, since each operation on them would be compiled."""
+
+    def fetch(leaf: Any) -> Any:
+        is_array = isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer)
+        is_key = is_array and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+        return np.asarray(leaf) if is_array and not is_key else leaf
+
+    return jax.tree.map(fetch, values)
+
+
+def primitive(on_host: Callable[..., Any], traced: Callable[..., Any]) -> Callable[..., Any]:
+    """One operation that NumPy and JAX each provide. ``like`` counts as one more argument."""
+
+    def run(*args: Any, like: Any = None, **kwargs: Any) -> Any:
+        return (traced if is_traced(args, kwargs, like) else on_host)(*args, **kwargs)
+
+    return run
+
+
+class _Namespace:
+    def __init__(self, *libraries: Any) -> None:
+        self._libraries = libraries
+
+    def __getattr__(self, name: str) -> Any:
+        vars(self)[name] = primitive(*(getattr(library, name) for library in self._libraries))
+        return vars(self)[name]
+
+
+xp: Any = _Namespace(np, jnp)
+xp.linalg = _Namespace(np.linalg, jnp.linalg)
+# NVIDIA cards otherwise round a float32 product to TF32.
+matmul = primitive(np.matmul, lambda left, right: jnp.matmul(left, right, precision="highest"))
+stop_gradient = primitive(lambda values: values, jax.lax.stop_gradient)
+segment_sum = primitive(lambda values, ids, n: np.bincount(ids, values, n), jax.ops.segment_sum)
+
+
+def default_device() -> Any:
+    device = jax.config.values["jax_default_device"]
+    return device if isinstance(device, jax.Device) else jax.local_devices(backend=device)[0]
+
+
+@cache
+def block_cells() -> int:
+    """How many array cells one block of work should span.
+
+    On a CPU a block should stay in cache. On an accelerator it should fill the card, with room
+    for a few dozen temporaries.
+    """
+    memory = default_device().memory_stats() or {}
+    return min(max(2**18, memory.get("bytes_limit", 0) // 256), 2**28)
+
+
+def bucket(size: int, smallest: int = 256, *, doubling_to: int = 8192, like: Any = None) -> int:
+    """A padded size, so that nearby sizes share one compilation.
+
+    Sizes double while compiling costs more than padding, and then grow by quarters. What is
+    ``like`` a traced value needs no padding: its caller compiles for each shape anyway.
+    """
+    if is_traced(like):
+        return size
+    power = 1 << (max(size, smallest) - 1).bit_length()
+    step = power if power <= max(doubling_to, 1) else max(power // 8, 1)
+    return -(-max(size, smallest) // step) * step
+
+
+def static(*, hidden: bool = False, **options: Any) -> Any:
+    """A hashable field that is no array. ``hidden`` keeps it out of a result's ``to_dict``."""
+    return field(metadata={"static": True, "hidden": hidden}, **options)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+class PyTree:
+    """Makes a subclass a frozen dataclass and a pytree. Rebuilding one skips its checks."""
+
+    _options: ClassVar[dict[str, bool]] = {}  # of the dataclass
+
+    def __init_subclass__(cls) -> None:
+        every = fields(dataclass(frozen=True, eq=False, **cls._options)(cls))  # type: ignore[arg-type]
+        fixed = [each.name for each in every if each.metadata.get("static")]
+        leaves = [each.name for each in every if each.name not in fixed]
+
+        def flatten(node: Any) -> tuple[list[Any], tuple[Any, ...]]:
+            keyed = [(jax.tree_util.GetAttrKey(name), vars(node)[name]) for name in leaves]
+            return keyed, tuple(vars(node)[name] for name in fixed)
+
+        def unflatten(settings: Any, values: Any) -> Any:
+            node = object.__new__(cls)
+            vars(node).update(zip(fixed + leaves, (*settings, *values), strict=True))
+            return node
+
+        jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)

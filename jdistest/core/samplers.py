@@ -1,0 +1,274 @@
+"""Random bits for hot loops, and counts drawn from them that stay right in float32.
+
+The bits are those of JAX's default generator, Threefry-2x32. JAX lowers it to a loop on CPU, which
+nothing fuses with, and keeps half of each hash. Written out, it runs and compiles faster. Counts
+are integers, and only their offsets from the mean are floats, so float32 serves a billion draws.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, UInt32
+
+from jdistest.core.checks import THREEFRY
+from jdistest.core.execution import AnyArray
+from jdistest.core.numerics import deviance, float_dtype, only_if, scan, while_loop
+
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_PARITY = np.uint32(0x1BD11BDA)
+SMALL_MEAN = 10  # the rejection sampler's hat is proven from here on
+LARGEST_SMALL_COUNT = 40  # a mean of 10 exceeds it with probability 2e-13
+# Stadlober's hat for the ratio of uniforms: 2 sqrt(2 / e), and 3 - 2 sqrt(3 / e).
+HAT_SLOPE, HAT_BASE = 2 * (2 / np.e) ** 0.5, 3 - 2 * (3 / np.e) ** 0.5
+LANE_CELLS = 16  # the room that one table needs while it is drawn
+
+
+def random_words(
+    key: jax.Array, shape: tuple[int, ...], stream: AnyArray = 0, start: AnyArray = 0
+) -> tuple[UInt32[Array, "..."], UInt32[Array, "..."]]:
+    """Two independent arrays of 32 random bits; each ``stream`` of a key is independent too.
+
+    An entry depends only on its flat position, counted from ``start``, so that a long array can
+    be made in pieces.
+    """
+    positions = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
+    stream, start = (jnp.asarray(each).astype(jnp.uint32) for each in (stream, start))
+    return _threefry(jax.random.key_data(key), stream, start + positions)
+
+
+def split_key(key: jax.Array, count: int, stream: AnyArray = 0) -> jax.Array:
+    """``jax.random.split(key, count)``, quicker to compile."""
+    words = jnp.stack(random_words(key, (count,), stream), axis=-1)
+    return jax.random.wrap_key_data(words, impl=THREEFRY)
+
+
+def key_for(key: jax.Array, *counts: jax.Array) -> jax.Array:
+    """A key that also depends on one data set's counts, though not on any zeros that pad them.
+
+    Data sets that share no null then share no Monte Carlo error, and a batch still gives each the
+    answer that it would get alone.
+    """
+    digest = jnp.uint32(0)
+    for array in counts:
+        digits = jnp.arange(1, len(array) + 1, dtype=jnp.uint32) * _PARITY
+        digits = (digits ^ (digits >> 15)) * _PARITY
+        digest = digest * _PARITY + (digits * array.astype(jnp.uint32)).sum(dtype=jnp.uint32)
+    return jax.random.wrap_key_data(jax.random.key_data(key) + digest, impl=THREEFRY)
+
+
+def unit_interval(word: UInt32[Array, "..."]) -> Float[Array, "..."]:
+    """A uniform number in (0, 1], in steps of 2^-32 near zero even in float32."""
+    return (word.astype(float_dtype()) + 0.5) * 2.0**-32
+
+
+@jax.jit
+def _threefry(words: jax.Array, high: jax.Array, low: jax.Array) -> tuple[jax.Array, jax.Array]:
+    schedule = (words[0], words[1], words[0] ^ words[1] ^ _PARITY)
+    high, low = high + schedule[0], low + schedule[1]
+    for group in range(1, 6):
+        for distance in _ROTATIONS[(group - 1) % 2]:
+            high = high + low
+            low = ((low << distance) | (low >> (32 - distance))) ^ high
+        high, low = high + schedule[group % 3], low + (schedule[(group + 1) % 3] + group)
+    return high, low
+
+
+def binomial(key: jax.Array, trials: AnyArray, probability: AnyArray) -> Int[Array, "..."]:
+    """Integer draws of Binomial(trials, probability); both may be traced, and they broadcast.
+
+    Without x64, ``trials`` may reach 2^31 - 1. A NaN probability gives 0.
+
+    >>> binomial(jax.random.key(0), 2_000_000_000, np.array([0.0, 1.0])).tolist()
+    [0, 2000000000]
+    """
+    trials, probability = jnp.broadcast_arrays(
+        jnp.asarray(trials).astype(int), jnp.asarray(probability).astype(float_dtype())
+    )
+    rarer = jnp.minimum(probability, 1 - probability)
+    is_large = trials.astype(rarer.dtype) * rarer >= SMALL_MEAN
+    has_small = (~is_large & (trials > 0) & (rarer > 0)).any()
+    small = only_if(has_small, lambda: _by_inversion(key, trials, rarer), jnp.zeros_like(trials))
+    count = _by_rejection(key, trials, rarer, jnp.where(is_large, -1, small))
+    return jnp.where(probability > 0.5, trials - count, count)
+
+
+def _by_inversion(key: jax.Array, trials: jax.Array, probability: jax.Array) -> jax.Array:
+    """Count the upper tails that exceed a uniform. Summed from the far end, rare ones survive."""
+    size = trials.astype(probability.dtype)
+    odds = probability / (1 - probability)
+    coarse, fine = random_words(key, trials.shape)
+    uniform = (coarse.astype(size.dtype) + unit_interval(fine)) * 2.0**-32
+
+    def next_mass(mass: jax.Array, count: jax.Array) -> tuple[jax.Array, jax.Array]:
+        mass *= (size - (count - 1)) * odds * (1 / count)
+        return mass, mass
+
+    def add(state: tuple[jax.Array, jax.Array], mass: jax.Array) -> tuple[Any, None]:
+        tail = state[0] + mass
+        return (tail, state[1] + (uniform < tail).astype(size.dtype)), None
+
+    counts = jnp.arange(1, LARGEST_SMALL_COUNT + 1, dtype=size.dtype)
+    masses = scan(next_mass, jnp.exp(size * jnp.log1p(-probability)), counts)[1]
+    (_, count), _ = scan(add, (jnp.zeros_like(size),) * 2, masses, reverse=True)
+    return jnp.minimum(count.astype(trials.dtype), jnp.maximum(trials, 0))
+
+
+def _by_rejection(
+    key: jax.Array, trials: jax.Array, probability: jax.Array, counts: jax.Array
+) -> jax.Array:
+    """Fill the negative ``counts`` by Hörmann's transformed rejection, in offsets from the mean."""
+    dtype = probability.dtype
+    mean = trials.astype(dtype) * probability
+    centre, mean_offset = jnp.floor(mean).astype(trials.dtype), mean - jnp.floor(mean)
+    below, above = centre.astype(dtype) + 1, (trials - centre).astype(dtype) + 1
+    # Log masses are relative to the centre's; the mode is the centre or the count after it.
+    slope = jnp.log1p((mean_offset + 2 * probability - 1) / ((1 - probability) * below))
+    peak = 1 + jnp.maximum(mean_offset + probability - 1, 0) / ((1 - probability) * below)
+
+    spread = jnp.sqrt(mean * (1 - probability))
+    body = 1.15 + 2.53 * spread
+    tails = -0.0873 + 0.0248 * body + 0.01 * probability
+    height = (2.83 + 5.1 / body) * spread * peak
+
+    def attempt(state: tuple[Any, jax.Array]) -> tuple[Any, jax.Array]:
+        stream, counts = state
+        place, level = random_words(key, trials.shape, stream)
+        centred = (jax.lax.bitcast_convert_type(place, jnp.int32).astype(dtype) + 0.5) * 2.0**-32
+        margin = 0.5 - abs(centred)
+        offset = jnp.floor((2 * tails / margin + body) * centred + (mean_offset + 0.5))
+        log_mass = offset * slope - log_rising(below, offset) - log_rising(above, -offset)
+        hat = unit_interval(level) * height / (tails / margin**2 + body)
+        accepted = (offset > -below) & (offset < above) & (jnp.log(hat) <= log_mass)
+        fresh = jnp.where(accepted, centre + offset.astype(trials.dtype), -1)
+        return stream + 1, jnp.where(counts < 0, fresh, counts)
+
+    return while_loop(lambda state: state[1].min(initial=0) < 0, attempt, (1, counts))[1]
+
+
+def log_rising(start: jax.Array, steps: jax.Array) -> jax.Array:
+    """``log Γ(start + steps) - log Γ(start) - steps log(start)``."""
+    end = start + steps
+    stirling = _stirling_error(end) - _stirling_error(start)
+    return deviance(steps, start) - 0.5 * jnp.log(end / start) + stirling
+
+
+def _stirling_error(x: jax.Array) -> jax.Array:
+    """``log Γ(x)`` less Stirling's formula, by its continued fraction; ``x`` is a whole number."""
+    fraction = (1 / 12) / (x + (1 / 30) / (x + (53 / 210) / (x + (195 / 371) / (x + 1 / x))))
+    return jnp.where(x == 1, 0.08106146679532726, fraction)
+
+
+class Urn(NamedTuple):
+    """A cell's margins: its count is how many of ``taken`` draws fall among ``marked`` items."""
+
+    marked: jax.Array
+    taken: jax.Array
+    total: jax.Array
+
+    def smallest(self) -> "Urn":
+        """The urn of the 2 x 2 table's corner with the least mean, which rounds least."""
+        marked, taken, total = self
+        return Urn(jnp.minimum(marked, total - marked), jnp.minimum(taken, total - taken), total)
+
+    def mean(self) -> jax.Array:
+        marked, taken, total = (each.astype(float) for each in self)
+        return marked * (taken / jnp.maximum(total, 1))
+
+    def excess(self, count: jax.Array) -> jax.Array:
+        """``count`` less its mean, accurate even when one cell holds nearly every draw."""
+        offset, sign = self.from_smallest()
+        return (count - offset).astype(float) - sign.astype(float) * self.smallest().mean()
+
+    def signed_deviance(self, count: jax.Array) -> jax.Array:
+        """Half the term of the G statistic for ``marked``; negative if ``count`` is too few."""
+        excess, rest = self.excess(count), self._replace(taken=self.total - self.taken)
+        return jnp.sign(excess) * (deviance(excess, self.mean()) + deviance(-excess, rest.mean()))
+
+    def from_smallest(self) -> tuple[jax.Array, jax.Array]:
+        """The cell's count is ``offset + sign * c`` when the smallest corner's is ``c``."""
+        marked, taken, total = self
+        many_marked, many_taken = marked > total - marked, taken > total - taken
+        offset = jnp.where(many_marked, taken, 0) + jnp.where(many_taken, marked, 0)
+        offset -= jnp.where(many_marked & many_taken, total, 0)
+        return offset, jnp.where(many_marked == many_taken, 1, -1).astype(offset.dtype)
+
+
+def propose(urn: Urn, level: jax.Array, place: jax.Array) -> jax.Array:
+    """A hypergeometric count from two uniform numbers, or -1 if they are rejected."""
+    marked, taken, total = corner = urn.smallest()
+    mean, size = corner.mean(), total.astype(float)
+    rest = ((total - marked).astype(float), (total - taken).astype(float))
+    variance = mean * (rest[0] / jnp.maximum(size, 1)) * (rest[1] / jnp.maximum(size - 1, 1))
+    mode = jnp.floor((marked.astype(float) + 1) * ((taken.astype(float) + 1) / (size + 2)))
+    width = HAT_SLOPE * jnp.sqrt(variance + 0.5) + HAT_BASE
+    step = jnp.floor(mean - mode + 0.5 + width * (place - 0.5) / level)
+
+    peak = mode.astype(total.dtype)
+    cells = (peak, marked - peak, taken - peak, total - marked - taken + peak)
+    a, b, c, d = (cell.astype(float) + 1 for cell in cells)
+    falls = log_rising(a, step) + log_rising(b, -step) + log_rising(c, -step) + log_rising(d, step)
+    log_mass = -falls - step * jnp.log(a / b * (d / c))
+    is_kept = (step > -a) & (step < jnp.minimum(b, c)) & (2 * jnp.log(level) <= log_mass)
+    is_forced = (marked == 0) | (taken == 0)
+    offset, sign = urn.from_smallest()
+    count = jnp.where(is_forced, 0, peak + step.astype(total.dtype))
+    return jnp.where(is_kept | is_forced, offset + sign * count, -1)
+
+
+def fill_cells(
+    key: jax.Array,
+    n_cells: jax.Array,
+    state: Any,
+    urn_of: Callable[[jax.Array, Any], Urn],
+    record: Callable[[jax.Array, Any, jax.Array], Any],
+) -> Any:
+    """Draw each cell from ``urn_of(cell, state)`` and update ``record(cell, state, count)``.
+
+    A step is one proposal. Under ``vmap`` each table therefore moves on as soon as its own
+    proposal is kept, without waiting for the unluckiest of thousands.
+    """
+
+    # A count is recorded at the start of the next step. As part of the loop's state it is computed
+    # once, where XLA would repeat the proposal for every value that depends on it.
+    def attempt(carry: tuple) -> tuple:
+        stream, cell, count, state = carry
+        updated = record(cell, state, count)
+        state = jax.tree.map(lambda new, old: jnp.where(count < 0, old, new), updated, state)
+        cell += (count >= 0).astype(cell.dtype)
+        uniforms = map(unit_interval, random_words(key, (), stream))
+        return stream + 1, cell, propose(urn_of(cell, state), *uniforms), state
+
+    start = (jnp.uint32(0), jnp.zeros_like(n_cells), jnp.full_like(n_cells, -1), state)
+    return while_loop(lambda carry: carry[1] < n_cells, attempt, start)[3]
+
+
+class Scores(NamedTuple):
+    """Running sums over cells, and the largest single score."""
+
+    sums: tuple[jax.Array, ...]
+    errors: tuple[jax.Array, ...]  # Kahan's: a long float32 sum would drift from the data's
+    largest: jax.Array
+
+    @classmethod
+    def start(cls, n_sums: int) -> "Scores":
+        zero = jnp.zeros((), float)
+        return cls((zero,) * n_sums, (zero,) * n_sums, zero)
+
+    def add(self, terms: list[jax.Array]) -> "Scores":
+        """Take in one cell. Its last term competes for the largest."""
+        addends = [term - error for term, error in zip(terms[:-1], self.errors, strict=True)]
+        sums = [total + addend for total, addend in zip(self.sums, addends, strict=True)]
+        errors = [new - old - add for new, old, add in zip(sums, self.sums, addends, strict=True)]
+        return Scores(tuple(sums), tuple(errors), jnp.maximum(self.largest, terms[-1]))
+
+    def stacked(self) -> jax.Array:
+        return jnp.stack([*self.sums, self.largest])
+
+
+def reduced(terms: list[jax.Array]) -> jax.Array:
+    """What ``Scores`` makes of these cells, all at once."""
+    return jnp.stack([*(term.sum() for term in terms[:-1]), terms[-1].max()])

@@ -1,0 +1,1 @@
+"""How far apart are two distributions? Tolerant tests and total variation."""

@@ -1,0 +1,180 @@
+"""E-values from bets: ways to guess from its counts whether a symbol has p > q, and the stakes.
+
+No guess that stays in [0, 1] can resolve rates much below one draw a symbol, which is why a split
+test needs of order n draws. But only a guess's *mean* must stay there. With the Laguerre
+polynomial L_d, the mean 1 - exp(-λ) L_d(λ)² does, by Szegő's bound, and it rises 2d + 1 times as
+fast at λ = 0. Its estimator's variance grows exponentially in d, so d can be of order log n.
+"""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jdistest.core.execution import AnyArray
+from jdistest.core.numerics import as_float, fori_loop, map_blocks
+from jdistest.distance.comparison import Known
+from jdistest.distance.payoff import NO_DRAWS, Cells, log_payoff
+from jdistest.distance.thinning import Thinnings
+
+MAX_DEGREE = 4
+DEGREE_STEPS = (2e5, 3e7)  # draws from which the sharpened bets gain a degree
+BOLDNESS = 3.0  # a stake times its payoff's standard deviation; the best for p-values near 0.02
+MOST_STAKE = 0.6  # for each draw of the smaller sample
+DEPARTURES = {
+    "scattered": "the differences in frequency add up to too much",
+    "excess": "some symbols occur far too often",
+    "deficit": "some symbols occur far too rarely",
+    "sparse": "the rare symbols repeat in a different pattern",
+}
+KIND_OF_BET = np.array([0, 1, 2, 3, 3], np.int32)
+N_NEWTON_STEPS = 8
+
+
+class Bet(NamedTuple):
+    prior: AnyArray  # its weight in the mixture
+    lean: AnyArray  # +1 names only clear excesses, -1 only clear deficits, 0 guesses each sign
+    degree: AnyArray
+    stake: AnyArray = 0.0
+
+
+_BETS = Bet(
+    prior=(0.3, 0.2, 0.15, 0.2, 0.15),
+    lean=(0.0, 1.0, -1.0, 0.0, 0.0),
+    degree=np.array([0, 0, 0, 1, 2], np.int32),
+)
+
+
+def _sharpened(degree: int) -> np.ndarray:
+    """The guess at each count up to 4 · MAX_DEGREE whose mean is 1 - exp(-λ) L_d(λ)²."""
+    laguerre = [math.comb(degree, k) * (-1) ** k / math.factorial(k) for k in range(degree + 1)]
+    square = np.pad(np.convolve(laguerre, laguerre), (0, 4 * MAX_DEGREE - 2 * degree))
+    return 1 - square * [float(math.factorial(count)) for count in range(len(square))]
+
+
+SHARPENED = np.array([_sharpened(degree) for degree in range(MAX_DEGREE + 1)])
+# Larger stakes for each draw could make a sharpened payoff negative.
+_SAFE_STAKES = np.append(
+    MOST_STAKE, [0.5 / (2 * d * abs(1 - SHARPENED[d]).max()) for d in range(1, MAX_DEGREE + 1)]
+)
+
+
+def place_bets(rates: jax.Array, reference: jax.Array | None, tolerance: jax.Array) -> Bet:
+    """Every bet. Stakes depend on the rates and on a known q, never on the counts."""
+    prior, lean, degree = map(jnp.array, _BETS[:3])
+    rate, per_draw = rates.min(), (1 / rates).sum()
+    degree += jnp.where(degree > 0, (rate > jnp.array(DEGREE_STEPS)).sum(dtype=np.int32), 0)
+
+    def sparse_noise(degree: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """What sharpening adds to the variance for each draw, and the highest degree in use."""
+        if reference is None:
+            return jnp.where(degree > 0, 0.6 * (2 * degree + 1).astype(float), 0), degree
+        own = jnp.where(reference > 0, _degree_at(reference * rate, degree), 0)
+        noise = 3 * rate * (reference * (2 * own + 1).astype(float)) ** 2
+        return jnp.where(own > 0, noise, 0).sum(), own.max()
+
+    added, highest = jax.vmap(sparse_noise)(degree)
+    variance = jnp.where(lean == 0, 0.3 + added, jnp.clip(tolerance + 0.03, 0.06, 0.3))
+    safe = jnp.asarray(as_float(_SAFE_STAKES))[highest] * rate / (1 + 0.9 * abs(lean))
+    return Bet(prior, lean, degree, jnp.minimum(BOLDNESS * (variance * per_draw) ** -0.5, safe))
+
+
+def log_payoffs(cells: Cells, bet: Bet) -> jax.Array:
+    """Each symbol's log payoff. The stake is split so that a typical symbol adds little noise."""
+    down = -bet.stake * (0.5 - 0.45 * bet.lean)
+    return log_payoff(cells, partial(guess, bet=bet), down, down + bet.stake)
+
+
+def guess(cells: Cells, bet: Bet) -> jax.Array:
+    """Whether p > q, as a number whose mean lies in [0, 1]."""
+    first, second, first_rate, second_rate, gap = cells
+    if second_rate is None:
+        noise = steepness = (second + 0.02 / first_rate) / first_rate
+        step = 1 / first_rate
+        # Call an unseen symbol low, and give a count equal to its mean the benefit of the doubt.
+        gap += jnp.minimum(second, step) * 0.6 - 0.3 * step
+    else:
+        noise = (first + second + 0.02) / (first_rate * second_rate)
+        steepness = (first + 1) / first_rate**2 + (second + 1) / second_rate**2
+        step = 1 / jnp.minimum(first_rate, second_rate)
+    spread = jnp.sqrt(noise)
+    # A sharper step than this could cost a common symbol more than its whole payoff.
+    guard = 0.35 * bet.stake * steepness * jnp.exp(jnp.minimum(bet.stake**2 * steepness / 6, 40))
+    margin = bet.lean * (2 * spread + step)
+    smooth = jax.nn.sigmoid((gap - margin) / jnp.maximum(0.3 * spread, guard))
+
+    table = jnp.asarray(as_float(SHARPENED))
+    if second_rate is None:
+        degree = _degree_at(second * first_rate, bet.degree)
+        sharp = table[degree, jnp.minimum(first, table.shape[1] - 1).astype(np.int32)]
+        return jnp.where(second > 0, jnp.where(degree > 0, sharp, smooth), 1)
+    # Given their total, the first count's share estimates p's share without bias.
+    total, share = first + second, first_rate / (first_rate + second_rate)
+    imbalance = (first / jnp.maximum(total, 1) - share) / jnp.maximum(share, 1 - share)
+    sharp = table[bet.degree, jnp.minimum(total, table.shape[1] - 1).astype(np.int32)]
+    return jnp.where(total <= 4 * bet.degree.astype(float), (1 + sharp * imbalance) / 2, smooth)
+
+
+def _degree_at(expected: jax.Array, most: jax.Array) -> jax.Array:
+    """The highest degree whose rise does not end before the expected count."""
+    return jnp.clip(0.825 / expected - 0.5, 0, most.astype(float)).astype(np.int32)
+
+
+class EValue(NamedTuple):
+    """Σ exp(log_value - stakes · TV) has a mean of at most 1, at the true distance TV."""
+
+    log_value: Float[Array, "bets"]
+    stakes: Float[Array, "bets"]
+
+    def log_evidence(self, distance: jax.Array) -> Float[Array, "bets"]:
+        return self.log_value - self.stakes * distance
+
+    def pvalue(self, tolerance: jax.Array) -> jax.Array:
+        """By Markov's inequality."""
+        return jnp.exp(-jax.nn.logsumexp(self.log_evidence(tolerance)))
+
+    def plainest_winner(self, tolerance: jax.Array, risk: jax.Array) -> jax.Array:
+        """The first bet that nearly rejects by itself, or else the first of all."""
+        return jnp.argmax(self.log_evidence(tolerance) >= -jnp.log(risk) - 1)
+
+    def lower_bound(self, risk: jax.Array) -> jax.Array:
+        """The largest tolerance whose p-value is at most ``risk``.
+
+        The log of the evidence is convex and falling, so Newton's steps never pass the root.
+        """
+
+        def step(_: int, distance: jax.Array) -> jax.Array:
+            shares = jnp.exp(self.log_evidence(distance)) * risk
+            return distance + jnp.log(shares.sum()) * shares.sum() / (shares * self.stakes).sum()
+
+        start = ((self.log_value + jnp.log(risk)) / self.stakes).max()
+        return fori_loop(0, N_NEWTON_STEPS, step, start)
+
+
+def settle_bets(
+    thinned: Float[Array, "thinnings samples cells"],
+    thinnings: Thinnings,
+    known: Known | None,
+    tolerance: jax.Array,
+) -> EValue:
+    """Every bet's e-value, averaged over the thinnings. ``tolerance`` only tunes the stakes."""
+    rates = thinnings.rates
+    bets = place_bets(rates, known and known.whole, tolerance)
+
+    def settle(cells: Cells) -> jax.Array:
+        is_listed = (cells.first > 0) | (cells.second > 0)
+        return jax.vmap(lambda bet: jnp.where(is_listed, log_payoffs(cells, bet), 0).sum())(bets)
+
+    def settle_thinned(counts: jax.Array) -> jax.Array:
+        return settle(Cells.of(counts, rates, known and known.listed))
+
+    outcomes = map_blocks(settle_thinned, thinned, len(bets.stake) * thinned.shape[-1])
+    log_value = jax.nn.logsumexp(outcomes + thinnings.log_weights[:, None], axis=0)
+    if known:
+        log_value += settle(Cells.of([NO_DRAWS], rates, known.unseen))
+    rounding = 2 * jnp.finfo(log_value.dtype).eps * bets.stake
+    return EValue(log_value + jnp.log(bets.prior) - rounding, bets.stake)

@@ -1,0 +1,95 @@
+"""A bias-corrected estimate of the distance, and upper confidence bounds on it."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jdistest.core.numerics import pad
+from jdistest.distance.comparison import Comparison, Known
+from jdistest.distance.e_values import BOLDNESS, Bet, guess
+from jdistest.distance.payoff import NO_DRAWS, Cells, left_out_gap
+from jdistest.distance.thinning import Thinnings
+
+CLEAR = 3.5  # standard deviations from which a symbol's sign is beyond doubt
+CONCAVE = 2.4  # the square root of (a - λ) exp(λ) is concave in λ while a ≤ 1 + √2
+
+
+def estimates(comparison: Comparison, known: Known | None) -> tuple[jax.Array, jax.Array]:
+    """The corrected estimate and the plug-in.
+
+    The plug-in takes noise for distance. The leave-one-out estimate, which scores each draw by the
+    sign that the others show, loses the differences whose sign it mistakes. If the differences are
+    normal with a deviation of d noise deviations, the two are in proportion to √(1 + d²) and
+    d² / √(1 + d²), so their geometric mean is right. Clear symbols need no correction.
+    """
+    counts = comparison.counts.astype(float)
+    masses = None if known is None else jnp.append(known.listed, known.unseen)
+    width = counts.shape[1] if masses is None else len(masses)
+    cells = Cells.of(pad(counts, width), counts.sum(axis=1), masses)
+    gap, is_clear = cells.gap, _is_clear(cells)
+    signs = partial(guess, bet=Bet(prior=1.0, lean=0.0, degree=jnp.zeros((), np.int32)))
+    excess, clear_gap = jnp.maximum(gap, 0), jnp.where(is_clear, gap, 0)
+    # Whatever the clear symbols lack in all, the others must have too much of.
+    certain = jnp.maximum(jnp.maximum(clear_gap, 0).sum(), jnp.maximum(-clear_gap, 0).sum())
+    high, low = excess.sum(), jnp.where(is_clear, excess, left_out_gap(cells, signs)).sum()
+    doubtful = jnp.maximum(high - certain, 0) * jnp.maximum(low - certain, 0)
+    return jnp.clip(certain + jnp.sqrt(doubtful), 0, high), high
+
+
+def _is_clear(cells: Cells) -> jax.Array:
+    """On the scale of square roots, a Poisson count has the standard deviation 1/2."""
+    own, per_draw = cells.first / cells.first_rate, 1 / cells.first_rate
+    other = cells.second
+    if cells.second_rate is not None:
+        other, per_draw = other / cells.second_rate, per_draw + 1 / cells.second_rate
+    is_impossible = (cells.second_rate is None) & (other == 0)
+    return is_impossible | (abs(jnp.sqrt(own) - jnp.sqrt(other)) > CLEAR * jnp.sqrt(per_draw) / 2)
+
+
+def above_plugin(plugin: jax.Array, draws: Float[Array, "samples"], risk: jax.Array) -> jax.Array:
+    """The plug-in is at least the gap seen on the set where p > q, to which Hoeffding applies."""
+    return plugin + jnp.sqrt(-jnp.log(risk) * (1 / draws).sum() / 2)
+
+
+def from_repeats(
+    thinned: Float[Array, "thinnings 1 cells"], thinnings: Thinnings, known: Known, risk: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """A bound that stays useful when most symbols are unseen, and the part of ``risk`` it uses.
+
+    A symbol expected a times falls short by (a - λ)₊, which is at most exp(-λ) (α - γλ)² if α - γλ
+    is a tangent to the root of (a - λ) exp(λ). That is the mean of the score u = α², -2αγ, 2γ², 0,
+    0, ... of a Poisson count, so 1 - s u has a mean of at most exp(-s (a - λ)₊). So has the capped
+    likelihood ratio that serves the common symbols.
+    """
+    rate = thinnings.rates[0]
+    n_sparse = ((known.whole > 0) & (known.whole * rate <= CONCAVE)).sum().astype(float)
+
+    def scores(masses: jax.Array) -> tuple[jax.Array, list[jax.Array]]:
+        expected = jnp.minimum(masses * rate, 2 * CONCAVE)
+        offset = 2 * jnp.sqrt(expected) * n_sparse**-0.25  # balances bias and noise
+        is_scored = (expected <= CONCAVE) & (offset < jnp.minimum(expected, 0.8))
+        height = jnp.sqrt(offset) * jnp.exp((expected - offset) / 2)
+        slope = height * (1 / offset - 1) / 2
+        start = height + slope * (expected - offset)
+        values = (start**2, -2 * start * slope, 2 * slope**2)
+        return is_scored, [jnp.where(is_scored, value, 0) for value in values]
+
+    is_scored, (none, _, twice) = scores(known.whole)
+    variance = rate / 4 + ((twice * known.whole * rate) ** 2).sum() / 2
+    stake = jnp.minimum(
+        BOLDNESS / jnp.sqrt(variance), 0.4 / jnp.maximum(none, twice).max(initial=1)
+    )
+
+    def log_value(counts: jax.Array, masses: jax.Array) -> jax.Array:
+        is_scored, values = scores(masses)
+        score = sum(jnp.where(counts == k, value, 0) for k, value in enumerate(values))
+        capped = jnp.minimum(Cells.of([counts], [rate], masses).log_tilt(stake * rate), 0)
+        return jnp.where(is_scored, jnp.log1p(-stake * score), capped).sum()
+
+    outcomes = jax.vmap(log_value, (0, None))(thinned[:, 0], known.listed)
+    total = jax.nn.logsumexp(outcomes + thinnings.log_weights) + log_value(NO_DRAWS, known.unseen)
+    used = jnp.where(jnp.where(is_scored, known.whole, 0).sum() > 0.1, risk / 2, 0)
+    return (-jnp.log(used) - total) / (stake * rate), used

@@ -1,0 +1,62 @@
+"""The split test: learn where p exceeds q from some draws, and measure that gap on the others.
+
+It is weaker than the bets on sparse data. On dense data it needs few draws to learn, and its
+binomial tail has none of the slack of Markov's inequality, so the two share the level there.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jdistest.distance.comparison import Comparison, Known
+
+SPARSE = 4  # symbols expected fewer times than this are learned in groups of like probability
+N_GROUPS = 16
+
+
+class Split(NamedTuple):
+    """Zubkov and Serov bound a binomial tail, one count further out, by a normal one. With
+    Pinsker's inequality, ``gap`` exceeds TV by ``z · spread`` with at most the normal tail at z."""
+
+    gap: jax.Array
+    spread: jax.Array
+    share: jax.Array  # of the level; at most 1/2, as the bound needs z > 0
+
+    def pvalue(self, tolerance: jax.Array) -> jax.Array:
+        tail = jax.lax.erfc((self.gap - tolerance) / (2**0.5 * self.spread)) / 2
+        return jnp.where(tail < self.share, tail / self.share, 1)
+
+    def lower_bound(self, risk: jax.Array) -> jax.Array:
+        return self.gap - 2**0.5 * self.spread * jax.lax.erf_inv(1 - 2 * risk * self.share)
+
+
+def learning_share(reference: jax.Array, draws: jax.Array, tolerance: jax.Array) -> jax.Array:
+    """Enough draws to see the signs of a difference of that size, if it is spread out."""
+    return jnp.clip((jnp.sqrt(reference).sum() / tolerance) ** 2 / draws, 0.1, 0.5)
+
+
+def split_test(comparison: Comparison, learning: jax.Array, known: Known) -> Split:
+    """``learning`` is a random part of each cell's count."""
+    counts, reference = comparison.counts[0].astype(float), known.whole
+    expected = reference * counts.sum()
+    is_sparse = expected < SPARSE
+    group = jnp.clip(jnp.log2(SPARSE / expected), 0, N_GROUPS - 1).astype(np.int32)
+    group = jnp.where(is_sparse, group, N_GROUPS)
+
+    mean = reference * learning.sum()
+    excess = (-mean).at[comparison.codes].add(learning)
+    group_excess, group_mass = (
+        jnp.zeros(N_GROUPS, mean.dtype).at[group].add(each) for each in (excess, reference)
+    )
+    in_bulk = (group_excess[group] > 0) | (excess > 2 * jnp.sqrt(mean) + 1) | (reference == 0)
+    chosen = jnp.where(is_sparse, in_bulk, excess > 0)
+
+    testing = counts - learning
+    size = jnp.maximum(testing.sum(), 1)
+    hits = jnp.where(chosen[comparison.codes], testing, 0).sum()
+    rounding = 8 * jnp.finfo(mean.dtype).eps
+    gap = (hits - 1) / size - jnp.where(chosen, reference, 0).sum() - rounding
+    # If one group of sparse symbols has all the mass, there is nothing to learn.
+    return Split(gap, 0.5 / jnp.sqrt(size), jnp.clip(0.98 - group_mass.max(), 0, 0.5))

@@ -1,0 +1,1 @@
+"""Entropy and support size, from samples that miss most symbols."""

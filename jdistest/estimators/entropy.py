@@ -1,0 +1,182 @@
+"""Shannon entropy from fewer draws than symbols."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Literal, NamedTuple, get_args
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jdistest.core.checks import one_of, poison, whole
+from jdistest.core.data import Data
+from jdistest.core.execution import AnyArray, dispatch, entry_point, matmul, xp
+from jdistest.core.numerics import as_float, float_dtype, map_batch
+from jdistest.estimators import unseen
+from jdistest.estimators.classical import (
+    LARGEST_DOMAIN,
+    METHODS,
+    harmonic_surprisal,
+    wu_yang_entropy,
+)
+from jdistest.estimators.estimate import EntropyEstimate, normal_quantile
+from jdistest.estimators.fingerprint import Fingerprint, FrequencyCounts, read_frequency_counts
+from jdistest.estimators.moment_bounds import (
+    CLASSES,
+    Influence,
+    limit,
+    remainder_from_above,
+    remainder_from_below,
+)
+from jdistest.estimators.unseen_prior import DEPTH, TIMES
+
+Method = Literal["bayes", "wu_yang", "chao_wang_jost", "miller_madow", "plug_in"]
+UNSEEN_ALLOWANCE = 100  # without a domain size: unseen symbols, as a multiple of Chao's bound
+
+
+class _Summary(NamedTuple):
+    """One data set in a fixed shape, so that every size shares one compilation."""
+
+    draws: AnyArray
+    seen: AnyArray
+    rare: AnyArray
+    harmonic: AnyArray  # Σ (x/m)·(ψ(m) - ψ(x)) over the counts x
+    common: AnyArray  # the part of that sum from symbols that are not rare
+    influence: Influence
+    room: AnyArray | None  # the most symbols that can be unseen
+    classical: AnyArray | None  # another method's estimate
+
+
+@entry_point
+def entropy(
+    data: Data | Fingerprint,
+    *,
+    domain_size: int | None = None,
+    method: Method = "bayes",
+    confidence: float = 0.95,
+) -> EntropyEstimate:
+    """Estimate H = -Σ p·log p in nats, with an interval that allows for bias.
+
+    With m draws and counts x, the sum Σ (x/m)·(ψ(m) - ψ(x)) lacks only about (1/m)·Σ λ·E₁(λ),
+    over all symbols' rates λ = m·p. That remainder comes from rare and unseen symbols. The default
+    method averages it over many shapes of distribution, weighted by their fit to the rare counts.
+    The interval does not use those shapes, and is the same for every method, except that it is
+    stretched to reach the estimate.
+
+    Args:
+        data: samples, ``Counts``, a mapping from label to count, or a ``Fingerprint``.
+        domain_size: the most symbols there can be. It need not be tight. Without it, ``upper``
+            assumes at most ``max_symbols``.
+        method: "bayes", "wu_yang" (needs ``domain_size``), "chao_wang_jost", "miller_madow" or
+            "plug_in".
+        confidence: the interval's level.
+
+    Returns:
+        ``estimate``, ``lower`` and ``upper``, in nats.
+
+    Reference: Wu and Yang, "Minimax rates of entropy estimation on large alphabets" (2016). Nearest
+    equivalent: ``scipy.stats.entropy``, which is "plug_in".
+
+    >>> samples = np.random.default_rng(0).integers(10_000, size=3_000)
+    >>> result = jd.entropy(samples, domain_size=10_000)
+    >>> print(f"{result.estimate:.1f} {np.log(10_000):.1f}")
+    9.2 9.2
+    >>> print(f"{jd.entropy(samples, method='plug_in').estimate:.1f}")
+    7.8
+    """
+    one_of("method", method, get_args(Method))
+    z = normal_quantile(confidence)
+    table = read_frequency_counts(data)
+    valid, room, ceiling = table.valid, None, math.inf
+    if domain_size is not None:
+        domain_size = whole("domain_size", domain_size)
+        most = min(float(domain_size), 1e30)  # float32 must hold it; such a limit never binds
+        valid = table.within(most, f"more than domain_size={domain_size:,}; raise it or omit it")
+        room, ceiling = most - table.seen, math.log(domain_size)
+
+    summary = _summarize(table, room, _classical(method, table, domain_size))
+    result = _entropy(jax.tree.map(as_float, summary), as_float(ceiling), as_float(z), valid)
+    return replace(result, method=method, confidence=float(confidence), domain_size=domain_size)
+
+
+def _classical(method: str, table: FrequencyCounts, domain_size: int | None) -> AnyArray | None:
+    if method != "wu_yang":
+        return None if method == "bayes" else METHODS[method](table)
+    if domain_size is None or domain_size > LARGEST_DOMAIN:
+        raise ValueError(
+            f"method='wu_yang' needs a domain_size of at most 2**64, got {domain_size}; "
+            "give one, or use the default method."
+        )
+    return wu_yang_entropy(table, domain_size)
+
+
+def _summarize(
+    table: FrequencyCounts, room: AnyArray | None, classical: AnyArray | None
+) -> _Summary:
+    draws = table.draws
+    each = draws[..., None]
+    surprisal = harmonic_surprisal(table.counts, each)
+    mass = table.symbols * table.counts / each
+
+    # Removing a draw lowers m times the harmonic sum by its surprisal, less 1 unless it is alone.
+    rest = xp.where(table.counts > CLASSES, mass, 0)
+    rest_mean = (rest * surprisal).sum(axis=-1) / xp.maximum(rest.sum(axis=-1), 1e-30)
+    scatter = draws * (rest * (surprisal - rest_mean[..., None]) ** 2).sum(axis=-1)
+    times = xp.broadcast_to(TIMES[:CLASSES], (*draws.shape, CLASSES))
+    classes = harmonic_surprisal(times, each) - xp.minimum(times - 1, 1)
+    influence = Influence(xp.concatenate([classes, rest_mean[..., None] - 1], axis=-1), scatter)
+
+    harmonic = (mass * surprisal).sum(axis=-1)
+    common = xp.where(table.counts > DEPTH, mass * surprisal, 0).sum(axis=-1)
+    rare = table.rare(DEPTH)
+    return _Summary(draws, table.seen, rare, harmonic, common, influence, room, classical)
+
+
+@dispatch()
+def _entropy(
+    summary: _Summary, ceiling: jax.Array, z: jax.Array, valid: jax.Array
+) -> EntropyEstimate:
+    summary = jax.lax.stop_gradient(summary)  # whole counts have no derivative
+    one = partial(_one, ceiling=ceiling, z=z)
+    return poison(map_batch(one, summary, valid.shape, unseen.CELLS), valid)
+
+
+def _one(data: _Summary, ceiling: jax.Array, z: jax.Array) -> EntropyEstimate:
+    room = _assumed_room(data) if data.room is None else data.room
+
+    def end(corrections: np.ndarray, missing: jax.Array | float, z: jax.Array) -> jax.Array:
+        fingerprint = jnp.append(missing, data.rare[:CLASSES])
+        lacking = limit(as_float(corrections), fingerprint, data.draws, data.influence, z)
+        return data.harmonic + lacking / data.draws
+
+    # Round outwards, so that neither a billion draws nor an exact uniform escapes the interval.
+    rounding = 2 * float(np.finfo(float_dtype()).eps)
+    highest = ceiling * (1 - rounding)
+    lower = jnp.clip(end(remainder_from_below(), 0.0, -z) * (1 - 4 * rounding), 0, highest)
+    upper = end(remainder_from_above(), room, z) * (1 + 4 * rounding)
+
+    estimate = data.classical
+    if estimate is None:
+        rare_mass = matmul(data.rare, as_float(TIMES)) / data.draws
+        surprisal = jnp.log(data.draws) + unseen.rare_surprisal(data.rare, data.room)
+        estimate = jnp.maximum(lower, jnp.minimum(data.common + rare_mass * surprisal, upper))
+        estimate = jnp.where(data.seen > 1, estimate, 0)
+    estimate = jnp.clip(estimate, 0, highest)
+    # Limits that cross mean counts unlike independent draws, which say nothing of the unseen.
+    upper = jnp.minimum(jnp.where(upper < lower, jnp.inf, upper), ceiling * (1 + rounding))
+    return EntropyEstimate(
+        estimate=estimate,
+        lower=jnp.minimum(lower, estimate),
+        upper=jnp.maximum(upper, estimate),
+        draws=data.draws,
+        seen=data.seen,
+        max_symbols=data.seen + room,
+    )
+
+
+def _assumed_room(data: _Summary) -> jax.Array:
+    singles, doubles = data.rare[0], data.rare[1]
+    # A steep tail leaves a few singletons and no repeats. More than that gives no scale at all.
+    scaleless = (doubles + data.rare[2] == 0) & ((singles > 5) | (singles == data.draws))
+    return jnp.where(scaleless, jnp.inf, UNSEEN_ALLOWANCE * (singles + 1) ** 2 / (2 * doubles + 2))

@@ -1,0 +1,154 @@
+"""The number of symbols that a distribution can produce."""
+
+import math
+from dataclasses import replace
+from typing import Literal, NamedTuple, get_args
+
+import jax
+import jax.numpy as jnp
+
+from jdistest.core.checks import Scalar, number, one_of, poison, require_concrete
+from jdistest.core.data import Data
+from jdistest.core.execution import AnyArray, dispatch, entry_point, xp
+from jdistest.core.numerics import as_float, map_batch
+from jdistest.estimators import unseen
+from jdistest.estimators.classical import wu_yang_support
+from jdistest.estimators.estimate import SupportEstimate, normal_quantile
+from jdistest.estimators.fingerprint import Fingerprint, FrequencyCounts, read_frequency_counts
+from jdistest.estimators.moment_bounds import (
+    CLASSES,
+    Influence,
+    limit,
+    unseen_from_above,
+    unseen_from_below,
+)
+from jdistest.estimators.unseen_prior import DEPTH
+
+Method = Literal["auto", "bayes", "wu_yang", "chao1", "plug_in"]
+LEAST_MASS = 1e-30  # its reciprocal must fit in float32
+
+
+class _Summary(NamedTuple):
+    """One data set in a fixed shape, so that every size shares one compilation."""
+
+    draws: AnyArray
+    seen: AnyArray
+    rare: AnyArray
+    classical: AnyArray | None  # the estimate, if its method has a closed form
+
+
+@entry_point
+def support_size(
+    data: Data | Fingerprint,
+    *,
+    min_mass: Scalar | None = None,
+    method: Method = "auto",
+    confidence: float = 0.95,
+) -> SupportEstimate:
+    """Estimate how many symbols have positive probability, with an interval that allows for bias.
+
+    Any number of symbols can hide in a tiny mass, so without ``min_mass`` the answer is a lower
+    bound: ``is_lower_bound`` is true and ``upper`` is infinite. The interval assumes nothing about
+    the distribution's shape, and is the same for every method, except that it is stretched to
+    reach the estimate.
+
+    Args:
+        data: samples, ``Counts``, a mapping from label to count, or a ``Fingerprint``.
+        min_mass: no symbol has a smaller positive probability. It need not be tight.
+        method: "auto" is "bayes" given ``min_mass`` and "chao1" without. "bayes" averages over
+            many shapes of distribution, weighted by their fit to the rare counts. "chao1" is
+            seen + (1 - 1/m)·f₁(f₁ - 1)/(2f₂ + 2), for f_j symbols seen j times in m draws.
+            "wu_yang" is a Chebyshev polynomial estimator, and "plug_in" the number seen.
+        confidence: the interval's level.
+
+    Returns:
+        ``estimate``, ``lower`` and ``upper``, in symbols.
+
+    Reference: Wu and Yang, "Chebyshev polynomials, moment matching, and optimal estimation of the
+    unseen" (2019). Nearest equivalent: R's ``vegan::estimateR``.
+
+    >>> samples = np.random.default_rng(0).integers(10_000, size=5_000)
+    >>> result = jd.support_size(samples, min_mass=1e-4)
+    >>> round(float(result.seen), -3), round(float(result.estimate), -3)
+    (4000.0, 10000.0)
+    >>> jd.support_size(samples).is_lower_bound
+    True
+    """
+    if one_of("method", method, get_args(Method)) == "auto":
+        method = "chao1" if min_mass is None else "bayes"
+    z = normal_quantile(confidence)
+    table = read_frequency_counts(data)
+    valid, most = table.valid, math.inf
+    if min_mass is not None:
+        min_mass = number("min_mass", min_mass, at_least=LEAST_MASS, at_most=1)
+        # The margin lets 1/k allow k symbols even after rounding to float32.
+        most = xp.minimum(xp.floor((1 + 2e-7) / min_mass), xp.round(1 / min_mass))
+        valid = table.within(most, f"more than min_mass={min_mass} allows; lower it or omit it")
+    elif method in ("bayes", "wu_yang"):
+        raise ValueError(f"method={method!r} needs min_mass; give it, or use the default method.")
+
+    classical = _classical(method, table, min_mass)
+    summary = _Summary(table.draws, table.seen, table.rare(DEPTH), classical)
+    arrays = *jax.tree.map(as_float, (summary, min_mass, most, z)), valid
+    result = replace(_support_size(*arrays), method=method, confidence=float(confidence))
+    return replace(result, is_lower_bound=min_mass is None)
+
+
+def _classical(method: str, table: FrequencyCounts, min_mass: AnyArray) -> AnyArray | None:
+    if method == "bayes":
+        return None
+    if method == "plug_in":
+        return table.seen
+    if method == "wu_yang":
+        require_concrete("min_mass fixes the degree of method='wu_yang'; make it static.", min_mass)
+        return wu_yang_support(table, min_mass)
+    rare = table.rare(2)
+    singles, doubles = rare[..., 0], rare[..., 1]
+    return table.seen + (1 - 1 / table.draws) * singles * (singles - 1) / (2 * doubles + 2)
+
+
+@dispatch()
+def _support_size(
+    summary: _Summary,
+    min_mass: jax.Array | None,
+    most: jax.Array,
+    z: jax.Array,
+    valid: jax.Array,
+) -> SupportEstimate:
+    summary, min_mass, most = jax.lax.stop_gradient((summary, min_mass, most))
+
+    def one(data: _Summary) -> SupportEstimate:
+        lower, upper = _interval(data, min_mass, z)
+        estimate = data.classical
+        if estimate is None:
+            estimate = unseen.support(data.rare, data.seen, data.draws * min_mass)
+            estimate = jnp.maximum(lower, jnp.minimum(estimate, upper))
+        estimate = jnp.clip(estimate, data.seen, most)
+        # Limits that cross mean counts unlike independent draws, which say nothing of the unseen.
+        upper = jnp.minimum(jnp.where(upper < lower, jnp.inf, upper), most)
+        return SupportEstimate(
+            estimate=estimate,
+            lower=jnp.minimum(lower, estimate),
+            upper=jnp.maximum(upper, estimate),
+            draws=data.draws,
+            seen=data.seen,
+            min_mass=min_mass,
+        )
+
+    return poison(map_batch(one, summary, valid.shape, unseen.CELLS), valid)
+
+
+def _interval(
+    data: _Summary, min_mass: jax.Array | None, z: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    fingerprint = jnp.append(0.0, data.rare[:CLASSES])
+    # Removing a draw lowers the number seen only if the draw was a singleton.
+    influence = Influence(jnp.eye(CLASSES + 1)[0], jnp.zeros(()))
+    least = limit(as_float(unseen_from_below()), fingerprint, data.draws, influence, -z)
+    lower = data.seen + jnp.floor(jnp.maximum(least, 0))
+    if min_mass is None:
+        return lower, jnp.full((), jnp.inf, lower.dtype)
+    most = limit(unseen_from_above(data.draws * min_mass), fingerprint, data.draws, influence, z)
+    # By a union bound, enough draws leave next to no chance that any symbol was missed.
+    complete = data.draws * jnp.log1p(-min_mass) - jnp.log(min_mass) < jnp.log(1e-4)
+    return lower, data.seen + jnp.where(complete, 0, jnp.ceil(most))

@@ -1,0 +1,75 @@
+"""Reading covariates, and the unit-free coordinates on which the default kernel works."""
+
+from datetime import date
+from typing import Any
+
+import numpy as np
+
+from jdistest.core.checks import finite, numeric
+from jdistest.core.execution import AnyArray, dispatch, stop_gradient, xp
+
+REWEIGHTINGS = 3  # each one shrinks a far outlier's pull on the scale by orders of magnitude
+OUTLYING = 4  # standard deviations at which a row starts to lose its say in the scale
+LINEAR_RANGE = 3  # standard deviations beyond which distances grow only logarithmically
+
+
+def read_columns(name: str, table: Any) -> tuple[AnyArray, AnyArray]:
+    """A vector, matrix or data frame as floats ``(n, d)``, and whether all are finite."""
+    if hasattr(table, "columns"):
+        labels = list(table.columns)
+        values = np.column_stack([_in_days(f"{name}[{each!r}]", table[each]) for each in labels])
+    else:
+        values = _in_days(name, table)
+    if values.ndim not in (1, 2) or not values.size:
+        raise ValueError(
+            f"{name} has shape {values.shape} but must have shape (n,) or (n, d), with a row for "
+            "each observation; use jax.vmap for many designs."
+        )
+    flat, valid = finite(name, values.ravel())
+    # NumPy reduces a narrow matrix along its rows far faster when columns are contiguous.
+    return flat.reshape(len(values), -1).T.copy().T, valid
+
+
+def _in_days(name: str, values: Any) -> AnyArray:
+    """Numbers as they are; durations in days, and dates in days since 1970."""
+    kind = getattr(getattr(values, "dtype", None), "kind", "O")
+    if kind == "O" and np.iterable(values):
+        kind = "M" if isinstance(next(iter(values), None), date | np.datetime64) else kind
+    if kind == "M":
+        values = np.asarray(values, "datetime64[us]") - np.datetime64(0, "us")
+    return np.asarray(values) / np.timedelta64(1, "D") if kind in "mM" else numeric(name, values)
+
+
+def varying(x: AnyArray) -> AnyArray:
+    """Which columns vary by more than float64's rounding."""
+    low, high = stop_gradient(x).min(axis=0), stop_gradient(x).max(axis=0)
+    return high - low > 4 * float(np.finfo(float).eps) * abs(high)
+
+
+def centred(x: AnyArray) -> AnyArray:
+    """Columns moved and scaled into [-1, 1]; those that do not vary become zero."""
+    moved = x - stop_gradient(x)[:1]
+    moved -= stop_gradient(moved).mean(axis=0, keepdims=True)
+    return moved / xp.where(varying(x), abs(stop_gradient(moved)).max(axis=0), np.inf)[None]
+
+
+@dispatch(host=True)
+def automatic_coordinates(x: AnyArray) -> AnyArray:
+    """Coordinates in which two typical rows lie about 1 apart, whatever the units or tails.
+
+    Each column is standardised robustly, its tails are drawn in by ``asinh``, and it is
+    standardised again. Unlike ranks or medians, every step is smooth, even at ties.
+    """
+    scores = _standardised(centred(x).T, xp.ones_like(x.T))
+    for _ in range(REWEIGHTINGS):
+        scores = _standardised(scores, 1 / (1 + (scores / OUTLYING) ** 2) ** 2)
+        scores = xp.clip(scores, -1e6, 1e6)  # a column that is nearly all one value has no scale
+    scores = _standardised(xp.arcsinh(scores / LINEAR_RANGE), xp.ones_like(scores))
+    return scores.T / (2 * xp.sqrt(xp.maximum(varying(x).astype(x.dtype).sum(), 1)))
+
+
+def _standardised(rows: AnyArray, weights: AnyArray) -> AnyArray:
+    total = weights.sum(axis=1, keepdims=True)
+    rows = rows - (weights * rows).sum(axis=1, keepdims=True) / total
+    variance = (weights * rows**2).sum(axis=1, keepdims=True) / total
+    return rows / xp.sqrt(xp.where(variance > 0, variance, 1))

@@ -1,0 +1,55 @@
+"""Derivatives through decompositions, which hold where eigenvalues meet.
+
+A decomposition is taken of a matrix held constant, and a term that is zero carries its derivative.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jdistest.core.execution import AnyArray, is_traced, matmul, stop_gradient
+from jdistest.core.numerics import epsilon
+
+
+def tangent(values: AnyArray) -> AnyArray | None:
+    """Zero, with the first derivative of ``values``; None if they cannot have one. What is built
+    on it is right to that order only, so a second derivative raises."""
+    return _first_order(values - stop_gradient(values)) if is_traced(values) else None
+
+
+@jax.custom_jvp
+def _no_derivative(values: jax.Array) -> jax.Array:
+    return values
+
+
+@_no_derivative.defjvp
+def _refuse(primals: Any, tangents: Any) -> Any:
+    raise NotImplementedError(
+        "second derivatives in x or a kernel's parameters are not available, since eigenvectors "
+        "have none where eigenvalues meet; take differences of the gradient."
+    )
+
+
+_first_order = jax.custom_jvp(lambda values: values)
+_first_order.defjvp(lambda primals, tangents: (_no_derivative(*primals), tangents[0]))
+
+
+@jax.custom_jvp
+def change_in_fit(
+    eigenvalues: jax.Array, drift: jax.Array, scores: jax.Array, steps: jax.Array
+) -> jax.Array:
+    """Zero, like the drift; its derivative is that of a matrix function, and costs only then."""
+    return jnp.zeros((len(steps), len(scores)), scores.dtype)
+
+
+@change_in_fit.defjvp
+def _daleckii_krein(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    eigenvalues, _, scores, steps = primals
+    values = jnp.minimum(eigenvalues, 1 - epsilon(eigenvalues))
+    time = steps.astype(values.dtype)[:, None, None]
+    lower = jnp.minimum(values[:, None], values[None])[None]
+    gap = jnp.maximum(abs(values[:, None] - values[None]), 1e-25)[None]
+    # (s(a) - s(b)) / (a - b) for the shrinkage s, free of cancellation, even at a = b.
+    slopes = jnp.exp(time * jnp.log1p(-lower)) * -jnp.expm1(time * jnp.log1p(-gap / (1 - lower)))
+    return change_in_fit(*primals), matmul(slopes / gap * tangents[1][None], scores)

@@ -1,0 +1,185 @@
+"""Features ``F`` and a small matrix ``L`` with ``K ≈ (F L)(F L)ᵀ``, for rows in sorted order.
+
+Row ``i`` belongs to group ``i mod GROUPS``. Both kinds give ``Fᵀv`` (``sums``), the same by
+group, and ``F w`` (``combine``), without ever holding the whole of ``F``.
+"""
+
+from collections.abc import Callable
+from math import gcd
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jdistest.core.execution import (
+    AnyArray,
+    block_cells,
+    dispatch,
+    matmul,
+    segment_sum,
+    stop_gradient,
+    to_numpy,
+    xp,
+)
+from jdistest.core.numerics import epsilon, pad, scan, spaced
+from jdistest.kernels.derivatives import tangent
+from jdistest.kernels.families import Kernel
+
+GROUPS = 1024  # of rows, each of which takes one random sign
+SINGLE = float(np.finfo(np.float32).eps)
+FAINT = 1e-11  # times the trace; no number of steps fits such a direction
+
+
+class Factorisation(NamedTuple):
+    features: Any
+    root: AnyArray  # L, (m, m)
+    gram: AnyArray  # (F L)ᵀ W (F L), for the rows' weights W
+    on_null: AnyArray  # Qᵀ √W F L, for the null basis Q
+    diagonal: AnyArray  # the kernel's typical K(x, x)
+    rounding: float  # of ``gram``
+
+
+class Hats(NamedTuple):
+    """One covariate: the kernel is interpolated linearly between knots, at O(1) cost a row."""
+
+    cell: AnyArray  # the knot to the left of each row
+    along: AnyArray  # how far the row lies towards the next knot
+
+    def sums(self, values: AnyArray, m: int) -> AnyArray:
+        return self._scatter(values, self.cell, m)
+
+    def group_sums(self, values: AnyArray, m: int) -> AnyArray:
+        starts = np.arange(0, GROUPS * m, m)
+        slots = (self.cell.reshape(-1, GROUPS) + starts[None]).ravel()
+        return self._scatter(values, slots, GROUPS * m).reshape(GROUPS, m)
+
+    def _scatter(self, values: AnyArray, slots: AnyArray, count: int) -> AnyArray:
+        passed_on = segment_sum(values * self.along, slots, count)  # the last knot starts no cell
+        return segment_sum(values, slots, count) - passed_on + xp.roll(passed_on, 1)
+
+    def combine(self, weights: AnyArray) -> AnyArray:
+        return xp.take(weights, self.cell) + xp.take(xp.diff(weights), self.cell) * self.along
+
+
+def choose_landmarks(points: AnyArray, m: int) -> AnyArray:
+    """Evenly spaced rows or, on a line, knots that are even in the bulk and spread in the tails.
+
+    Rows would crowd there, and in float32 the slope between close knots is all rounding.
+    """
+    if points.shape[1] > 1:
+        return points[spaced(len(points), m)]
+    low, first, middle, third, high = points[spaced(len(points), 5), 0]
+    unit = third - first + 1e-3 * (high - low) + 1e-20
+    start, end = (xp.arcsinh((each - middle) / unit) for each in (low, high))
+    return (middle + unit * xp.sinh(start + (end - start) * np.linspace(0, 1, m)))[:, None]
+
+
+def interpolate(
+    kernel: Kernel, points: AnyArray, landmarks: AnyArray, scale: AnyArray, null_basis: AnyArray
+) -> Factorisation:
+    line, knots, m = points[:, 0], landmarks[:, 0], len(landmarks)
+    cell = xp.clip(
+        xp.searchsorted(stop_gradient(knots), stop_gradient(line), side="right") - 1, 0, m - 2
+    )
+    widths = xp.diff(knots)
+    along = (line - knots[cell]) / xp.where(widths > 0, widths, np.inf)[cell]
+    hats = Hats(pad(cell.astype(int, copy=False), len(scale)), pad(along, len(scale)))
+
+    on_knots = kernel.between(landmarks, landmarks)
+    root, diagonal = _sharpened(square_root(on_knots), widths), on_knots.trace() / m
+    weights = scale**2
+    beside = segment_sum(weights * hats.along * (1 - hats.along), hats.cell, m)[:-1]
+    band = xp.diag(beside, 1) + xp.diag(beside, -1)
+    band += xp.diag(hats.sums(weights, m) - band.sum(axis=1))  # the hats sum to 1
+    on_null = xp.stack([hats.sums(scale * column, m) for column in null_basis.T])
+    gram = matmul(root.T, matmul(band, root))
+    return Factorisation(hats, root, gram, matmul(on_null, root), diagonal, epsilon(on_knots))
+
+
+def _sharpened(values: AnyArray, widths: AnyArray) -> AnyArray:
+    """Values at the knots, less ``h² f'' / 12``: chords would otherwise flatten fine structure."""
+    rises, left, right = xp.diff(values, axis=0), widths[:-1, None], widths[1:, None]
+    bend = (left * rises[1:] - right * rises[:-1]) / xp.where(left + right > 0, left + right, 1)
+    return values - xp.pad(bend, ((1, 1), (0, 0))) / 6
+
+
+class Landmarks(NamedTuple):
+    """Several covariates: Nyström features, the kernel to each landmark, made block by block."""
+
+    kernel: Kernel
+    points: AnyArray
+    landmarks: AnyArray
+
+    @dispatch("m")
+    def sums(self, values: jax.Array, m: int) -> jax.Array:
+        return self.total(lambda features, rows: matmul(rows, features), values)
+
+    @dispatch("m")
+    def group_sums(self, values: jax.Array, m: int) -> jax.Array:
+        def sums(features: jax.Array, rows: jax.Array) -> jax.Array:
+            return (rows[:, None] * features).reshape(-1, GROUPS, m).sum(axis=0)
+
+        return self.total(sums, values)
+
+    @dispatch()
+    def combine(self, weights: jax.Array) -> jax.Array:
+        one = jax.checkpoint(
+            lambda rows: matmul(self.kernel.between(rows, self.landmarks), weights)
+        )
+        return jax.lax.map(one, self._blocks(self.points)).ravel()
+
+    def total(self, function: Callable[..., jax.Array], *columns: jax.Array) -> jax.Array:
+        """The sum over blocks of rows of ``function(features, *columns)``."""
+
+        @jax.checkpoint
+        def one(points: jax.Array, *rest: jax.Array) -> jax.Array:
+            return function(self.kernel.between(points, self.landmarks), *rest)
+
+        blocks = [self._blocks(array) for array in (self.points, *columns)]
+        start = jnp.zeros_like(jax.eval_shape(one, *(block[0] for block in blocks)))
+        return scan(lambda total, block: (total + one(*block), None), start, blocks)[0]
+
+    def _blocks(self, array: jax.Array) -> jax.Array:
+        fitting = max(GROUPS, block_cells() // len(self.landmarks))
+        return array.reshape(-1, gcd(len(array), 1 << (fitting.bit_length() - 1)), *array.shape[1:])
+
+
+def nystrom(
+    kernel: Kernel, points: AnyArray, landmarks: AnyArray, scale: AnyArray, null_basis: AnyArray
+) -> Factorisation:
+    on_landmarks, m = kernel.between(landmarks, landmarks), len(landmarks)
+    root, diagonal = inverse_root(on_landmarks), on_landmarks.trace() / m
+    padded = xp.pad(points, ((0, len(scale) - len(points)), (0, 0)), mode="edge")
+    features = Landmarks(kernel, padded, landmarks)
+    moments = to_numpy(_moments(features, root, scale, null_basis)).astype(float)
+    return Factorisation(features, root, moments[:m], moments[m:], diagonal, SINGLE)
+
+
+@dispatch()
+def _moments(
+    features: Landmarks, root: jax.Array, scale: jax.Array, null_basis: jax.Array
+) -> jax.Array:
+    def moments(block: jax.Array, scale: jax.Array, null_basis: jax.Array) -> jax.Array:
+        whitened = scale[:, None] * matmul(block, root)  # first, or squaring would lose the digits
+        return jnp.vstack([matmul(whitened.T, whitened), matmul(null_basis.T, whitened)])
+
+    return features.total(moments, scale, null_basis)
+
+
+def square_root(gram: AnyArray) -> AnyArray:
+    """``L`` with ``L Lᵀ = gram``, less the directions that are rounding."""
+    values, vectors = xp.linalg.eigh(stop_gradient(gram).astype(float))
+    kept = values > max(epsilon(gram) / 8, FAINT) * xp.trace(stop_gradient(gram))
+    inverse = vectors / xp.sqrt(xp.where(kept, values, np.inf))[None]
+    root = inverse * values[None]
+    if (change := tangent(gram)) is None:
+        return root
+    moved = matmul(change, inverse)
+    return root + moved - matmul(root, matmul(inverse.T, moved)) / 2
+
+
+def inverse_root(gram: AnyArray) -> AnyArray:
+    """``L`` with ``L Lᵀ = gram⁻¹``. Both precisions assume float32's rounding, and so agree."""
+    lifted = gram.astype(float) + 4 * SINGLE * xp.trace(gram) * np.eye(len(gram))
+    return xp.linalg.inv(xp.linalg.cholesky(lifted)).T

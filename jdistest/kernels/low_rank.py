@@ -1,0 +1,109 @@
+"""A spectrum of low rank, found in one pass over the rows without forming the n × n matrix."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jdistest.core.execution import (
+    AnyArray,
+    dispatch,
+    matmul,
+    segment_sum,
+    stop_gradient,
+    to_numpy,
+    xp,
+)
+from jdistest.core.numerics import pad
+from jdistest.kernels.derivatives import tangent
+from jdistest.kernels.families import Kernel
+from jdistest.kernels.features import GROUPS, choose_landmarks, interpolate, nystrom
+from jdistest.kernels.spectrum import NEGLIGIBLE, NullSpace, Spectrum
+
+
+class Factored(NamedTuple):
+    """Eigenvectors ``U = √W F weights - Q null_weights``, with ``Q`` the null basis.
+
+    For the bootstrap, the sorted rows are dealt into groups that each take one random sign. Sums
+    of independent rows are independent, so this stays valid when a few rows carry all the
+    variance, and it costs the same at any n.
+    """
+
+    features: Any
+    weights: AnyArray  # (m, r)
+    null_weights: AnyArray  # (p, r)
+    place: AnyArray  # of each row once sorted
+    order: AnyArray  # the rows, sorted; the two fields below are in this order
+    row_scale: AnyArray
+    null_basis: AnyArray
+
+    def scores(self, values: AnyArray) -> AnyArray:
+        values = xp.take(values, self.order)
+        on_features = to_numpy(self.features.sums(self.row_scale * values, len(self.weights)))
+        on_null = matmul(values, self.null_basis)
+        return matmul(on_features, self.weights) - matmul(on_null, self.null_weights)
+
+    def expand(self, coefficients: AnyArray) -> AnyArray:
+        values = self.row_scale * to_numpy(
+            self.features.combine(matmul(self.weights, coefficients))
+        )
+        values -= matmul(self.null_basis, matmul(self.null_weights, coefficients))
+        return xp.take(values, self.place)
+
+    def group_scores(self, values: AnyArray, width: int) -> AnyArray:
+        """Each group's share of the first ``width`` scores, then of the null model's."""
+        values = xp.take(values, self.order)
+        on_features = to_numpy(self.features.group_sums(self.row_scale * values, len(self.weights)))
+        on_null = (values[:, None] * self.null_basis).reshape(-1, GROUPS, len(self.null_weights))
+        on_null = on_null.sum(axis=0)
+        scores = matmul(on_features, self.weights[:, :width])
+        scores -= matmul(on_null, self.null_weights[:, :width])
+        return xp.hstack([scores, on_null])
+
+
+@dispatch("size", "rank", host=True)
+def low_rank_spectrum(
+    kernel: Kernel,
+    points: AnyArray,
+    space: NullSpace,
+    order: AnyArray,
+    *,
+    size: int,
+    rank: int,
+) -> Spectrum:
+    """The decomposition of a kernel of the given rank, padded to ``size`` rows."""
+    n, d = points.shape
+    points, scale, null_basis = (
+        xp.take(rows, order, 0) for rows in (points, space.row_scale, space.basis)
+    )
+    scale, null_basis = pad(scale, size), pad(null_basis, size, axis=0)
+    landmarks = choose_landmarks(points, rank)
+    parts = (interpolate if d == 1 else nystrom)(kernel, points, landmarks, scale, null_basis)
+
+    matrix = (parts.gram - matmul(parts.on_null.T, parts.on_null)) / (n * parts.diagonal)
+    eigenvalues, vectors = xp.linalg.eigh(stop_gradient(matrix))
+    eigenvalues, vectors = eigenvalues[::-1], vectors[:, ::-1]
+    least = max(parts.rounding / 4, NEGLIGIBLE)
+    faint = eigenvalues <= least
+    if (change := tangent(matrix)) is not None:
+        # The kept directions turn towards the dropped ones, or the features' basis would matter.
+        gaps = xp.maximum(eigenvalues[None] - eigenvalues[:, None], least / 8)
+        turns = matmul(vectors.T, matmul(change, vectors)) / gaps
+        vectors += matmul(vectors, xp.where(faint[:, None], turns, 0))
+    vectors = vectors / xp.sqrt(xp.where(faint, np.inf, eigenvalues))[None]
+    eigenvalues = xp.where(faint, 0, eigenvalues)
+
+    drift = None
+    if change is not None:
+        # U moves with the features. Keeping it orthonormal hands the stretch to the drift.
+        stretch = matmul(stop_gradient(vectors).T, matmul(change, stop_gradient(vectors)))
+        # Of each pair the fainter direction gives way, so that no large terms must cancel.
+        share = eigenvalues[:, None] / xp.maximum(eigenvalues[:, None] + eigenvalues[None], least)
+        vectors -= matmul(vectors, stretch * share)
+        drift = 2 * stretch * share * eigenvalues[None]
+        eigenvalues += xp.diag(drift)
+    vectors = vectors / xp.sqrt(n * parts.diagonal)
+    order = xp.concatenate([order, np.arange(n, size)], dtype=int)
+    place = segment_sum(np.arange(size), order, size).astype(int)
+    weights, null_weights = matmul(parts.root, vectors), matmul(parts.on_null, vectors)
+    directions = Factored(parts.features, weights, null_weights, place, order, scale, null_basis)
+    return Spectrum(eigenvalues, directions, drift, 1 / parts.diagonal)

@@ -1,0 +1,94 @@
+"""The spectrum of the kernel with the null model projected out, and descent in closed form."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jdistest.core.execution import AnyArray, dispatch, matmul, stop_gradient, xp
+from jdistest.core.numerics import epsilon, pad
+from jdistest.kernels.derivatives import change_in_fit, tangent
+from jdistest.kernels.families import Kernel
+
+NEGLIGIBLE = 1e-13  # an eigenvalue that no number of steps reaches
+
+
+class NullSpace(NamedTuple):
+    """What a null model can fit, and so what descent must leave alone."""
+
+    basis: AnyArray  # (n, p), orthonormal or zero columns that span row_scale * design
+    row_scale: AnyArray  # (n,), the square root of each row's weight
+    dof: AnyArray  # what the fit leaves to the residuals
+
+
+class Spectrum(NamedTuple):
+    """``M K M / n = U diag(eigenvalues) Uᵀ``, where ``M`` removes the null model.
+
+    The kernel is scaled by ``step_size`` to a mean diagonal of 1, so no step can diverge.
+    Eigenvectors have no derivative where eigenvalues meet, so ``U`` does not rotate under
+    differentiation. ``drift`` stands in: it is zero, with the derivative of the matrix in ``U``.
+    """
+
+    eigenvalues: AnyArray  # (r,), descending
+    directions: Any  # U, as ``Dense`` or ``Factored``
+    drift: AnyArray | None
+    step_size: AnyArray
+
+    def fit(self, scores: AnyArray, steps: AnyArray) -> AnyArray:
+        """The coefficients ``(s, r)`` in ``U`` of ``f_t`` at ``steps (s,)``, given y's."""
+        eigenvalues = stop_gradient(self.eigenvalues)
+        coefficients = shrinkage(eigenvalues, steps) * scores[None]
+        if self.drift is None:
+            return coefficients
+        return coefficients + change_in_fit(eigenvalues, self.drift, scores, steps)
+
+
+class Dense(NamedTuple):
+    """Eigenvectors held as a matrix. For the bootstrap, each row is its own group."""
+
+    vectors: AnyArray
+    null_basis: AnyArray
+
+    def scores(self, values: AnyArray) -> AnyArray:
+        return matmul(values, self.vectors)
+
+    def expand(self, coefficients: AnyArray) -> AnyArray:
+        return matmul(self.vectors, coefficients)
+
+    def group_scores(self, values: AnyArray, width: int) -> AnyArray:
+        """Each group's share of the first ``width`` scores, then of the null model's."""
+        columns = [self.vectors[:, :width], self.null_basis]
+        return values[:, None] * xp.hstack(columns)
+
+
+def shrinkage(eigenvalues: AnyArray, steps: AnyArray) -> AnyArray:
+    """``1 - (1 - μ)^t``, how much of each direction ``t`` unit steps fit, as ``(*t.shape, r)``."""
+    rates = xp.log1p(-xp.minimum(eigenvalues, 1 - epsilon(eigenvalues)))
+    times = xp.asarray(steps, eigenvalues.dtype)[..., None]
+    return -xp.expm1(times * rates.reshape((1,) * (times.ndim - 1) + (-1,)))
+
+
+@dispatch("size", host=True)
+def dense_spectrum(kernel: Kernel, points: AnyArray, space: NullSpace, *, size: int) -> Spectrum:
+    """The full decomposition, padded to ``size`` rows and directions."""
+    gram = kernel.between(points, points)
+    rounding = epsilon(gram)
+    gram = gram.astype(float, copy=False)
+    total = xp.trace(gram)
+    matrix = gram / total * xp.outer(space.row_scale, space.row_scale)
+    for _ in range(2 if matrix.dtype == np.float32 else 1):  # the first leaves its rounding
+        for _side in range(2):
+            matrix = (matrix - matmul(space.basis, matmul(space.basis.T, matrix))).T
+    # Sent below zero, the null model's directions cannot mix with the kernel's faintest ones.
+    mass = xp.trace(stop_gradient(matrix))
+    shift = (mass + 64 * rounding) * matmul(space.basis, space.basis.T)
+    eigenvalues, vectors = xp.linalg.eigh(stop_gradient(matrix - shift))
+    eigenvalues, vectors = eigenvalues[::-1], vectors[:, ::-1]
+    noise = xp.maximum(rounding * (mass + 1 / 8) / 2, NEGLIGIBLE)
+    eigenvalues = xp.where(eigenvalues <= noise, 0, eigenvalues)
+
+    if (drift := tangent(matrix)) is not None:
+        drift = matmul(vectors.T, matmul(drift, vectors))
+        eigenvalues += xp.diag(drift)
+        drift = pad(pad(drift, size), size, axis=0)
+    directions = Dense(pad(pad(vectors, size), size, axis=0), pad(space.basis, size, axis=0))
+    return Spectrum(pad(eigenvalues, size), directions, drift, len(gram) / total)

@@ -1,1 +1,0 @@
-"""Does the distribution have this property? One file per tester or estimator."""

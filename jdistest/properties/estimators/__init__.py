@@ -1,1 +1,0 @@
-"""The parts of the entropy and support estimators: priors, polynomials and intervals."""

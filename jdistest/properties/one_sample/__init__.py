@@ -1,1 +1,0 @@
-"""The parts of the one-sample tests: statistics, their nulls, and tail bounds."""

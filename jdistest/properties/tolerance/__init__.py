@@ -1,1 +1,0 @@
-"""The parts of the tolerant tests and of ``tv_distance``: bounds that hold at every distance."""

@@ -1,0 +1,103 @@
+"""Is the hazard rate non-decreasing?"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jdistest.core.checks import Key
+from jdistest.core.data import Data
+from jdistest.core.execution import entry_point
+from jdistest.core.numerics import as_float
+from jdistest.shape.layer_sums import layer_sum_finding
+from jdistest.shape.pairs import Pairs, adjacent_pairs
+from jdistest.shape.result import Finding, ShapeResult, strongest
+from jdistest.shape.runner import read_ordered, run_shape_test
+from jdistest.shape.scan import majorant_finding, pair_neg_log_pvalues, worst_pair_finding
+
+BOUND_ERROR = 1e-4  # the chance that any pair's hazard exceeds its confidence bound
+EXPOSURE_STEPS = 1024
+
+
+@entry_point
+def hazard_rate_test(
+    data: Data, *, domain_size: int, key: Key | None = None, n_resamples: int = 9999
+) -> ShapeResult:
+    """Test that the hazard rate ``h(x) = P(X = x | X >= x)`` never falls.
+
+    The last value has hazard 1 whatever it holds, so it may stand for "this or more".
+
+    Under the hypothesis, a draw from two adjacent blocks of one width falls in the earlier one with
+    probability at most ``1 / (1 + sqrt(1 - G))``, where ``G`` is the hazard of both together, and
+    the count of draws is convex in the total time at risk. The test looks for departures from
+    each. Its p-value is conservative.
+
+    Args:
+        data: samples ``(..., m)``, ``Counts``, or a mapping from label to count.
+        domain_size: the values are ``0..domain_size-1``.
+        key, n_resamples: accepted like every test's, and not needed: nothing is drawn.
+
+    Returns:
+        ``pvalue``, and the values ``start..stop-1`` that hold the ``evidence``.
+
+    Reference: Acharya, Daskalakis and Kamath, "Optimal testing for properties of distributions"
+    (2015). Nearest equivalent: the total time on test plot.
+
+    >>> early_failures = jd.Counts([500, 100, 80, 64, 256])
+    >>> bool(jd.hazard_rate_test(early_failures, domain_size=5, key=0).pvalue < 1e-6)
+    True
+    """
+    return run_shape_test(
+        _examine,
+        read_ordered(data, domain_size, n_resamples),
+        workspace=EXPOSURE_STEPS,
+        method="Hazard rate test",
+        hypothesis="the hazard rate never falls",
+        violation="the hazard rate falls",
+    )
+
+
+def _examine(counts: jax.Array, domain_size: jax.Array) -> Finding:
+    at_risk = jnp.pad(jax.lax.cumsum(counts, reverse=True), (0, 1))
+    pairs = adjacent_pairs(counts, domain_size)
+    share = earlier_share(pairs, at_risk[jnp.minimum(pairs.stop, len(counts))], domain_size)
+    paired = strongest(
+        (0.75, layer_sum_finding(pairs, pairs.left, share)),
+        (0.25, worst_pair_finding(pairs, pair_neg_log_pvalues(pairs, pairs.left, share))),
+    )
+    paired = paired._replace(
+        neg_log_pvalue=-jnp.logaddexp(-paired.neg_log_pvalue, math.log(BOUND_ERROR))
+    )
+    return strongest((0.25, _exposure_finding(at_risk)), (0.75, paired))
+
+
+def earlier_share(pairs: Pairs, survivors: jax.Array, domain_size: jax.Array) -> jax.Array:
+    """A confidence bound on the chance that a draw in each pair is in its earlier block.
+
+    That chance is at most ``sigmoid(u / 2)``, where ``u = -log(1 - G)``. With ``T`` draws in the
+    pair, ``u`` is below the ``T + 1``-th smallest of as many exponential variables as were at
+    risk. That is a sum of independent ones, and Bernstein's inequality bounds it.
+    """
+    level = jnp.log(as_float(domain_size) * (2 / BOUND_ERROR))
+    last = 1 / jnp.maximum(survivors, 1)
+    mean = last + jnp.log1p(pairs.total * last)
+    variance = last * (last + pairs.total / (pairs.total + 1 / last))
+    bound = mean + jnp.sqrt(2 * level * variance) + level * last
+    return jnp.where(survivors > 0, jax.nn.sigmoid(bound / 2), 1)
+
+
+def _exposure_finding(at_risk: jax.Array) -> Finding:
+    """Going back in time, equal steps of time at risk must hold fewer and fewer draws."""
+    at_risk = at_risk[::-1]
+    exposure = jnp.cumsum(at_risk)
+    marks = as_float(np.linspace(0, 1, EXPOSURE_STEPS + 1)) * exposure[-1]
+    after = jnp.maximum(jnp.searchsorted(exposure, marks), 1).astype(jnp.int32)
+    unused = jnp.clip((exposure[after] - marks) / jnp.maximum(at_risk[after], 1), 0, 1)
+    found = majorant_finding(
+        jnp.diff(at_risk[after] - unused * (at_risk[after] - at_risk[after - 1]))
+    )
+    return found._replace(
+        start=len(at_risk) - 1 - after[found.stop],
+        stop=len(at_risk) - jnp.maximum(after[found.start], (exposure == 0).sum(dtype=jnp.int32)),
+    )

@@ -1,0 +1,149 @@
+"""Many small departures: the sum of the pairs' squared z-scores in each layer, and its tail.
+
+For any tilt ``t``, a sum ``S`` of independent scores with cumulant function ``K`` has
+
+    P(S >= s) <= exp(K(t) - t s) mean_w |phi(w)| / |1 - exp(-t - i w)|,
+
+where ``phi`` is the tilted characteristic function of its whole-numbered scores, and ``w`` runs
+over equal steps around the circle. The first factor is Chernoff's bound; the second wins back
+nearly all that it gives away. A score with tilted masses ``q`` has ``log |phi(w)|`` at most
+``-sum_d (1 - cos(d w)) sum_x q(x) q(x + d)``. Everything adds over pairs, so it comes from a table.
+"""
+
+from functools import cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jdistest.core.execution import AnyArray, matmul
+from jdistest.core.numerics import as_float, fori_loop
+from jdistest.shape.pairs import Pairs
+from jdistest.shape.result import Evidence, Finding
+from jdistest.shape.scan import excess_score, rounding
+
+MAX_TABULATED = 32  # pairs with more draws are bounded by a normal score
+TILTS = np.geomspace(1e-3, 4, 48)
+SHARES = (0.5, 0.505, 0.51, 0.515, 0.52, 0.53, 0.54, 0.55, 0.57, 0.6, 0.65, 0.75)
+N_LAGS = 8
+N_ANGLES = 256
+CAPS = (2.0, 4.0, 8.0, 32.0, 256.0)
+
+
+def layer_sum_finding(
+    pairs: Pairs,
+    hits: jax.Array,
+    share: jax.Array | None = None,
+    *,
+    n_exempt: AnyArray = None,
+) -> Finding:
+    """The most significant layer, after Bonferroni's correction over layers.
+
+    Under the null, a draw in a pair is one of its ``hits`` with probability at most ``share``
+    (one half by default). With ``n_exempt`` the null is two-sided: ``hits`` is the larger side,
+    and all but that many pairs of a layer split evenly.
+    """
+    total, layer, two_sided = pairs.total, pairs.layer, n_exempt is not None
+    shares = SHARES[:1] if share is None else SHARES
+    means, moments = map(as_float, score_table(shares, two_sided))
+    score, row = _scores(hits, total, share)
+    mean = jnp.asarray(means)[row]
+
+    # A capped score bounds what an exempt pair can add, and spares a sort.
+    caps = as_float(np.array(CAPS if two_sided else [np.inf]))
+    centred = jnp.minimum(score[:, None], caps[None]) - mean[:, None]
+    sums = jax.ops.segment_sum(centred, layer, pairs.max_layers)
+    if n_exempt is not None:
+        sums -= n_exempt.astype(sums.dtype) * caps[None]
+    excess = sums.max(axis=1)
+
+    census = jnp.zeros((pairs.max_layers, len(means)), jnp.int32).at[layer, row].add(1)
+    neg_log_pvalue = sum_neg_log_tail(excess, matmul(census.astype(excess.dtype), moments))
+    # Half the level goes to single cells, where departures can hide from the most samples.
+    finest = (jnp.arange(pairs.max_layers) < 2).astype(excess.dtype)
+    neg_log_pvalue += jnp.log((finest + 1 / pairs.n_levels.astype(excess.dtype)) / 4)
+    best = jnp.argmax(neg_log_pvalue).astype(jnp.int32)
+
+    first, last = _densest_run(jnp.where(layer == best, centred[:, -1], 0))
+    start, stop = pairs.blocks.start[first], pairs.stop[last]
+    return Finding(neg_log_pvalue[best], Evidence.MANY_PAIRS, start, stop, 1 << (best // 2))
+
+
+def sum_neg_log_tail(excess: jax.Array, moments: jax.Array) -> jax.Array:
+    """The module's bound at the best tilt, given each sum's row of added ``moments``."""
+    moments = moments.reshape(len(excess), len(TILTS), 1 + N_LAGS)
+    chernoff = as_float(TILTS)[None] * excess[:, None] - moments[..., 0]
+    best = jnp.argmax(chernoff, axis=1)
+    angles = np.arange(N_ANGLES) * (2 * np.pi / N_ANGLES)
+    decay = as_float(np.cos(np.outer(np.arange(1, N_LAGS + 1), angles)) - 1)
+    kernel = jnp.asarray(as_float(1 / abs(1 - np.exp(-TILTS[:, None] - 1j * angles))))
+    lagged = moments[jnp.arange(len(excess)), best, 1:]
+    factor = (jnp.exp(matmul(lagged, decay)) * kernel[best]).mean(axis=1)
+    return jnp.maximum(chernoff.max(axis=1) - jnp.log(jnp.minimum(factor, 1)), 0)
+
+
+def _scores(
+    hits: jax.Array, total: jax.Array, share: jax.Array | None
+) -> tuple[jax.Array, jax.Array]:
+    """Each pair's score, and the row of the table that bounds its distribution."""
+    small = total <= MAX_TABULATED
+    row = jnp.where(small, total, MAX_TABULATED + 1).astype(jnp.int32)
+    if share is None:
+        return _even_score(hits - jnp.where(small, 0, rounding(total)), total), row
+    grade = (share[:, None] > as_float(np.array(SHARES))[None]).sum(axis=1, dtype=jnp.int32)
+    usable = jnp.where(small, grade < len(SHARES), share < 1)
+    score = jnp.where(small, _even_score(hits, total), excess_score(hits, total, share) ** 2)
+    row += jnp.where(small, grade * (MAX_TABULATED + 2), 0)
+    return jnp.where(usable, score, 0), jnp.where(usable, row, 0)
+
+
+def _even_score(hits: AnyArray, total: AnyArray) -> AnyArray:
+    """The squared excess over an even split, times ``1 - 1/total``: one draw says nothing.
+
+    Tabulated scores are rounded to whole numbers.
+    """
+    lead, draws = (2 * hits - total).clip(min=0), total.clip(min=1)
+    score = lead * (lead / draws) * (1 - 1 / draws)
+    return score + (total <= MAX_TABULATED).astype(score.dtype) * (score.round() - score)
+
+
+@cache
+def score_table(shares: tuple[float, ...], two_sided: bool) -> tuple[np.ndarray, np.ndarray]:
+    """For each share and total, the score's mean, and by tilt its ``K`` and lagged products."""
+    total, hits = np.ogrid[: MAX_TABULATED + 2, : MAX_TABULATED + 2]
+    ways = np.cumprod(np.where(hits, (total - hits + 1).clip(min=0) / hits.clip(min=1), 1), axis=1)
+    share = np.array(shares)[:, None, None]
+    chance = ways * share**hits * (1 - share) ** (total - hits)
+    larger = np.maximum(hits, total - hits) if two_sided else hits
+    score = _even_score(np.minimum(larger, total), total)
+    mean = (chance * score).sum(axis=-1)
+
+    values = np.arange(MAX_TABULATED + 2)
+    masses = np.einsum("sth,thv->stv", chance, score.round()[..., None] == values)
+    tilted = masses[:, :, None] * np.exp(np.outer(TILTS, values))
+    growth = tilted.sum(axis=-1)
+    tilted /= growth[..., None]
+    lagged = [np.vecdot(tilted[..., lag:], tilted[..., :-lag]) for lag in range(1, N_LAGS + 1)]
+    moments = np.stack([np.log(growth) - TILTS * mean[..., None], *lagged], axis=-1)
+
+    # The last row stands for every larger total. Those scores are unbounded, and have at most the
+    # generating function of a squared normal variable, or of its positive part.
+    sides = 1.0 if two_sided else 0.5
+    normal = np.log(1 - sides + sides / np.sqrt((1 - 2 * TILTS).clip(min=1e-9))) - TILTS * sides
+    mean[:, -1], moments[:, -1] = sides, 0
+    moments[:, -1, :, 0] = np.where(TILTS < 0.5, normal, 1e25)
+    return mean.ravel(), moments.reshape(mean.size, -1)
+
+
+def _densest_run(excess: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The ends of a stretch in which excesses gather at over twice the rate around it."""
+    nodes = jnp.arange(len(excess))
+
+    def narrow(_: int, ends: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        active = (excess != 0) & (nodes >= ends[0]) & (nodes <= ends[1])
+        gain = jnp.where(active, excess - excess.mean(where=active) / 2, 0)
+        gathered = jnp.cumsum(gain)
+        last = jnp.argmax(jnp.where(active, gathered, -jnp.inf))
+        return jnp.argmin(jnp.where(active & (nodes <= last), gathered - gain, jnp.inf)), last
+
+    return fori_loop(0, 2, narrow, (nodes[0], nodes[-1]))

@@ -1,0 +1,113 @@
+"""Is the distribution monotone, or within a given distance of a monotone one?"""
+
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+
+from jdistest.core.checks import Key, Scalar, as_key, one_of, read_tolerance
+from jdistest.core.data import Data
+from jdistest.core.execution import entry_point, xp
+from jdistest.core.numerics import as_float
+from jdistest.shape.layer_sums import layer_sum_finding
+from jdistest.shape.pairs import adjacent_pairs
+from jdistest.shape.result import Finding, ShapeResult, strongest
+from jdistest.shape.runner import read_ordered, run_shape_test
+from jdistest.shape.scan import majorant_finding, pair_neg_log_pvalues, worst_pair_finding
+from jdistest.shape.witness import distance_finding
+
+
+@entry_point
+def monotonicity_test(
+    data: Data,
+    *,
+    domain_size: int,
+    key: Key | None = None,
+    direction: Literal["decreasing", "increasing"] = "decreasing",
+    tolerance: Scalar = 0.0,
+    n_resamples: int = 9999,
+) -> ShapeResult:
+    """Test that ``p(0) >= p(1) >= ... >= p(domain_size - 1)``, or the reverse.
+
+    Under that hypothesis a draw from two adjacent blocks of one width falls in the later one with
+    probability at most 1/2, and the distribution function is concave. The test looks for one pair
+    of blocks that breaks this, for many that do a little, and for a broad dent in the distribution
+    function. Each tail is bounded without simulation, so the p-value is conservative.
+
+    Args:
+        data: samples ``(..., m)``, ``Counts``, or a mapping from label to count.
+        domain_size: the values are ``0..domain_size-1``.
+        key: needed only with a tolerance, to split the draws.
+        direction: which way the probabilities run.
+        tolerance: the total variation distance that the hypothesis allows.
+        n_resamples: accepted like every test's; nothing is resampled.
+
+    Returns:
+        ``pvalue``, and the values ``start..stop-1`` that hold the ``evidence``.
+
+    Reference: Acharya, Daskalakis and Kamath, "Optimal testing for properties of distributions"
+    (2015). Nearest equivalent: the Cochran-Armitage trend test, R's ``prop.trend.test``.
+
+    >>> counts = jd.Counts([90, 60, 20, 70, 10])
+    >>> result = jd.monotonicity_test(counts, domain_size=5, key=0)
+    >>> bool(result.pvalue < 1e-4), int(result.start), int(result.stop)
+    (True, 2, 4)
+    """
+    rising = one_of("direction", direction, ("decreasing", "increasing")) == "increasing"
+    allowed, coded = read_tolerance(tolerance), read_ordered(data, domain_size, n_resamples)
+    shape, violation = ("never fall", "fall") if rising else ("never rise", "rise")
+    violation = f"the probabilities {violation}"
+    if allowed is None:
+        return run_shape_test(
+            _examine,
+            coded,
+            (rising,),
+            method="Monotonicity test",
+            hypothesis=f"the probabilities {shape} from one value to the next",
+            violation=violation,
+        )
+    amount = f"{allowed:g}" if isinstance(allowed, float) else "the tolerance"
+    return run_shape_test(
+        _examine_tolerantly,
+        coded,
+        (rising, as_float(allowed), as_key(key)),
+        xp.isfinite(allowed),
+        method="Tolerant monotonicity test",
+        hypothesis=f"the distribution is within {amount} of one whose probabilities {shape}",
+        violation=violation,
+    )
+
+
+def _examine(counts: jax.Array, domain_size: jax.Array, rising: jax.Array) -> Finding:
+    counts = _mirror_counts(counts, domain_size, rising)
+    pairs = adjacent_pairs(counts, domain_size, overhang=True)
+    found = strongest(
+        (0.4, majorant_finding(counts)),
+        (0.4, layer_sum_finding(pairs, pairs.right)),
+        (0.2, worst_pair_finding(pairs, pair_neg_log_pvalues(pairs, pairs.right))),
+    )
+    return _mirror_finding(found, domain_size, rising)
+
+
+def _examine_tolerantly(
+    counts: jax.Array,
+    domain_size: jax.Array,
+    rising: jax.Array,
+    tolerance: jax.Array,
+    key: jax.Array,
+) -> Finding:
+    counts = _mirror_counts(counts, domain_size, rising)
+    found = distance_finding(counts, domain_size, tolerance, key)
+    return _mirror_finding(found, domain_size, rising)
+
+
+def _mirror_counts(counts: jax.Array, domain_size: jax.Array, rising: jax.Array) -> jax.Array:
+    cells = jnp.arange(len(counts), dtype=jnp.int32)
+    return counts[jnp.where(rising & (cells < domain_size), domain_size - 1 - cells, cells)]
+
+
+def _mirror_finding(found: Finding, domain_size: jax.Array, rising: jax.Array) -> Finding:
+    return found._replace(
+        start=jnp.where(rising, domain_size - found.stop, found.start),
+        stop=jnp.where(rising, domain_size - found.start, found.stop),
+    )

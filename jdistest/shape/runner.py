@@ -1,0 +1,120 @@
+"""Run a shape test on ordered data: check and pad them, map over the batch, wrap the result."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jdistest.core.calibration import check_resamples
+from jdistest.core.checks import poison, whole
+from jdistest.core.data import Data, read_data
+from jdistest.core.domains import Coded, on_range
+from jdistest.core.execution import AnyArray, T, bucket, dispatch
+from jdistest.core.numerics import as_float, map_batch, pad, resized
+from jdistest.shape.result import Evidence, Finding, ShapeResult
+
+MAX_DOMAIN = 2**24
+PROFILE_BINS = 256
+SHARED_CELLS = 1024  # work on this many cells costs far less than a compilation
+DENSE_CELLS = 2**18
+
+# (counts padded to a power of two, the true domain size, *options) -> the strongest finding
+Examiner = Callable[..., Finding]
+
+
+def read_ordered(data: Data, domain_size: Any, n_resamples: Any) -> Coded:
+    check_resamples(n_resamples)
+    size = whole("domain_size", domain_size)
+    if size > MAX_DOMAIN:
+        raise ValueError(
+            f"domain_size={size:,} is above the limit of {MAX_DOMAIN:,}; "
+            "merge the values into bins of equal width, as in data // width."
+        )
+    return on_range(read_data(data), size)
+
+
+def run_shape_test(
+    examine: Examiner,
+    data: Coded,
+    options: tuple[Any, ...] = (),
+    valid: AnyArray = True,
+    workspace: int = 0,
+    **wording: Any,
+) -> ShapeResult:
+    """``examine`` each data set. ``options`` are traced, so their values share one compilation."""
+    size, bin_width = data.domain_size, -(-data.domain_size // PROFILE_BINS)
+    shared = bucket(2, max(SHARED_CELLS // math.prod(data.batch_shape), 2), like=data.valid)
+    n_cells = 1 << (max(size, shared) - 1).bit_length()
+    rows = as_rows(data, n_cells)
+    result = _examine_batch(rows, data.valid & valid, size, options, examine, n_cells, workspace)
+    profile = resized(result.profile, -(-size // bin_width))
+    return replace(result, **wording, profile=profile, bin_width=bin_width, domain_size=size)
+
+
+def as_rows(data: Coded, n_cells: int) -> AnyArray:
+    """Float counts, or padded int32 samples where the counts of a whole batch would dwarf them."""
+    n_draws, n_sets = data.symbols.shape[-1], math.prod(data.batch_shape)
+    if data.weights is None and n_cells > 4 * n_draws and (n_sets - 1) * n_cells > DENSE_CELLS:
+        return pad(data.symbols, bucket(n_draws), value=n_cells)
+    return as_float(data.counts(n_cells))
+
+
+def map_counts(
+    function: Callable[[jax.Array], T],
+    rows: jax.Array,
+    valid: jax.Array,
+    n_cells: int,
+    workspace: int,
+) -> T:
+    """What ``function`` makes of each row's counts, blanked where the row is invalid.
+
+    ``workspace`` is how many cells it spans whatever the size of the domain.
+    """
+
+    def one(row: jax.Array) -> T:
+        if row.dtype == jnp.int32:
+            row = as_float(jnp.zeros(n_cells, jnp.int32).at[row].add(1, mode="drop"))
+        return function(row)
+
+    # Negative counts could keep a sampler's loop from ending.
+    rows = jnp.where(valid[..., None], jax.lax.stop_gradient(rows), 1)
+    return poison(map_batch(one, rows, valid.shape, 4 * n_cells + workspace), valid)
+
+
+def is_small(rows: AnyArray, *_: Any) -> bool:
+    return rows.ndim == 1 and rows.size <= SHARED_CELLS
+
+
+@dispatch("examine", "n_cells", "workspace", small=is_small)
+def _examine_batch(
+    rows: jax.Array,
+    valid: jax.Array,
+    domain_size: AnyArray,
+    options: tuple[Any, ...],
+    examine: Examiner,
+    n_cells: int,
+    workspace: int,
+) -> ShapeResult:
+    size = jnp.int32(domain_size)
+
+    def one(counts: jax.Array) -> ShapeResult:
+        found = examine(counts, size, *options)
+        neg_log_pvalue, seen = jnp.maximum(found.neg_log_pvalue, 0), found.neg_log_pvalue > 0
+        bins = jnp.arange(n_cells, dtype=jnp.int32) // -(-size // PROFILE_BINS)
+        profile = jax.ops.segment_sum(counts, bins, min(PROFILE_BINS, n_cells))
+        return ShapeResult(
+            distance=found.distance,
+            statistic=neg_log_pvalue,
+            pvalue=jnp.maximum(jnp.exp(-neg_log_pvalue), jnp.finfo(neg_log_pvalue.dtype).tiny),
+            evidence=jnp.where(seen, found.evidence, jnp.int32(Evidence.NONE)),
+            start=jnp.where(seen, jnp.maximum(found.start, 0), 0),
+            stop=jnp.where(seen, jnp.minimum(found.stop, size), size),
+            width=jnp.where(seen, found.width, 1),
+            profile=profile / profile.sum(),
+            calibration="conservative",
+        )
+
+    return map_counts(one, rows, valid, n_cells, workspace)

@@ -1,0 +1,106 @@
+"""Sharp departures, in single pairs that are too uneven, and broad ones, below the majorant."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jdistest.core.execution import AnyArray
+from jdistest.core.numerics import deviance, fori_loop
+from jdistest.learning.isotonic import non_increasing
+from jdistest.shape.pairs import Pairs
+from jdistest.shape.result import Evidence, Finding
+
+MIN_TOTAL = 8  # a pair with fewer draws could not survive the correction, so it is not charged for
+MAX_NEG_LOG_PVALUE = 1024.0  # the p-value underflows before this
+
+
+def pair_neg_log_pvalues(pairs: Pairs, hits: jax.Array, share: AnyArray = 0.5) -> jax.Array:
+    """Each pair's -log p, less the search over its layer and over the layers."""
+    tested = (pairs.total >= MIN_TOTAL) & (share < 1)
+    rivals = jax.ops.segment_sum(tested.astype(jnp.int32), pairs.layer, pairs.max_layers)
+    search = jnp.log((rivals * (2 * pairs.n_levels - 1)).astype(hits.dtype))[pairs.layer]
+    return jnp.where(
+        tested, normal_neg_log_tail(excess_score(hits, pairs.total, share)) - search, 0
+    )
+
+
+def worst_pair_finding(pairs: Pairs, neg_log_pvalues: jax.Array) -> Finding:
+    """The most significant pair."""
+    worst = jnp.argmax(neg_log_pvalues)
+    start, width = pairs.blocks.start[worst], pairs.blocks.width[worst]
+    return Finding(neg_log_pvalues[worst], Evidence.ONE_PAIR, start, start + 2 * width, width)
+
+
+def forced_breaks_finding(pairs: Pairs, neg_log_pvalues: jax.Array, n_breaks: jax.Array) -> Finding:
+    """The greatest -log p at which the uneven pairs need ``n_breaks`` breaks to explain them.
+
+    An uneven pair needs a break strictly inside it. The fewest breaks that serve all such pairs
+    are found greedily, each as far right as it can go.
+    """
+    size = len(neg_log_pvalues) // 2
+
+    def place_breaks(threshold: jax.Array) -> tuple[jax.Array, jax.Array]:
+        latest = jnp.where(neg_log_pvalues > threshold, pairs.stop - 1, size)
+        due = jnp.full(size + 1, size, jnp.int32).at[pairs.blocks.start].min(latest)
+        following = jax.lax.cummin(due, reverse=True)
+        last = fori_loop(0, n_breaks, lambda _, at: following[at], jnp.int32(0))
+        return following[0], last
+
+    def bisect(step: jax.Array, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        root = state[0] + MAX_NEG_LOG_PVALUE**0.5 / (2 << step).astype(neg_log_pvalues.dtype)
+        first, last = place_breaks(root**2)
+        trial = (root, first, last)
+        return tuple(jnp.where(last < size, *both) for both in zip(trial, state, strict=True))
+
+    nothing = (jnp.zeros((), neg_log_pvalues.dtype), jnp.int32(1), jnp.int32(0))
+    root, first, last = fori_loop(jnp.int32(0), jnp.int32(11), bisect, nothing)
+    return Finding(root**2, Evidence.BREAKS, first - 1, last + 1, jnp.int32(1))
+
+
+def rounding(total: jax.Array) -> jax.Array:
+    """How much of an excess among ``total`` counts could be floating-point error."""
+    return 16 * float(jnp.finfo(total.dtype).eps) * total
+
+
+def excess_score(hits: jax.Array, total: jax.Array, share: AnyArray) -> jax.Array:
+    """A score that exceeds any ``z > 0`` no more often than a standard normal variable does,
+    when ``hits`` is binomial with ``total`` trials and a probability of at most ``share``.
+
+    It is the root of the deviance of ``hits - 1``, or 0 if that is no excess. The inequality is
+    Zubkov and Serov's, and holds for every number of trials.
+    """
+    expected = total * share
+    excess = hits - 1 - expected - rounding(total)
+    both_sides = deviance(excess, expected) + deviance(-excess, total - expected)
+    return jnp.where(excess > 0, jnp.sqrt(2 * both_sides), 0)
+
+
+def normal_neg_log_tail(score: jax.Array) -> jax.Array:
+    """``-log P(Z >= score)`` from below, by Sampford's bound on Mills' ratio; 0 at a score of 0."""
+    mills = 4 / (3 * score + jnp.sqrt(score**2 + 8))
+    return jnp.where(score > 0, score**2 / 2 - jnp.log(mills / math.sqrt(2 * math.pi)), 0)
+
+
+def majorant_finding(counts: Float[Array, "n"]) -> Finding:
+    """The -log p of the largest gap, and the stretch under the majorant's face above it."""
+    fit, total = non_increasing(counts), counts.sum()
+    gaps = jnp.cumsum(fit - counts)
+    deepest = jnp.argmax(gaps)
+    cells = jnp.arange(len(counts), dtype=jnp.int32)
+    face = abs(fit - fit[deepest]) <= rounding(fit[deepest])
+    start, stop = jnp.where(face, cells, len(counts)).min(), jnp.where(face, cells, 0).max() + 1
+    neg_log_pvalue = gap_neg_log_tail(jnp.maximum(gaps[deepest] - rounding(total), 0), total)
+    return Finding(neg_log_pvalue, Evidence.TREND, start, stop, jnp.int32(1))
+
+
+def gap_neg_log_tail(gap: jax.Array, total: jax.Array) -> jax.Array:
+    """``-log`` of ``4 exp(-y) (y + 1/2) / (y + 1)``, where ``y = 2 gap^2 / (total + 1)``.
+
+    A concave change of scale can only deepen the gap, so continuous uniform data are the hardest
+    null. Their majorant has on average ``1/j`` faces over ``j`` spacings, and the gap under each is
+    Kuiper's statistic of ``j`` points. Adding Kuiper's limiting tails over the faces gives this.
+    """
+    depth = 2 * gap * (gap / (total + 1))
+    return depth - jnp.log((4 * depth + 2) / (depth + 1))

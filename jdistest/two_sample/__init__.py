@@ -1,0 +1,1 @@
+"""Do two samples match, and are two variables independent? Permutation tests."""
