@@ -3,6 +3,7 @@ from . import plots as plots
 from . import simulate as simulate
 from . import testing as testing
 from .core.data import Counts as Counts
+from .core.points import Points as Points
 from .core.results import Result as Result
 from .core.results import TestResult as TestResult
 from .distance.tolerant import tv_distance as tv_distance
@@ -24,6 +25,7 @@ from .learning.poisson_binomial_pmf import poisson_binomial_pmf as poisson_binom
 from .regression.kernel_test import regression_test as regression_test
 from .regression.nulls import LinearModel as LinearModel
 from .selection.choose import choose as choose
+from .selection.densities import Density as Density
 from .selection.sample_size import selection_sample_size as selection_sample_size
 from .selection.select import select as select
 from .selection.soft import soft_select as soft_select

@@ -1,43 +1,12 @@
-"""Reading covariates, and the unit-free coordinates on which the default kernel works."""
-
-from datetime import date
-from typing import Any
+"""The unit-free coordinates on which the default kernel works."""
 
 import numpy as np
 
-from jdistest.core.checks import finite, numeric
 from jdistest.core.execution import AnyArray, dispatch, stop_gradient, xp
 
 REWEIGHTINGS = 3  # each one shrinks a far outlier's pull on the scale by orders of magnitude
 OUTLYING = 4  # standard deviations at which a row starts to lose its say in the scale
 LINEAR_RANGE = 3  # standard deviations beyond which distances grow only logarithmically
-
-
-def read_columns(name: str, table: Any) -> tuple[AnyArray, AnyArray]:
-    """A vector, matrix or data frame as floats ``(n, d)``, and whether all are finite."""
-    if hasattr(table, "columns"):
-        labels = list(table.columns)
-        values = np.column_stack([_in_days(f"{name}[{each!r}]", table[each]) for each in labels])
-    else:
-        values = _in_days(name, table)
-    if values.ndim not in (1, 2) or not values.size:
-        raise ValueError(
-            f"{name} has shape {values.shape} but must have shape (n,) or (n, d), with a row for "
-            "each observation; use jax.vmap for many designs."
-        )
-    flat, valid = finite(name, values.ravel())
-    # NumPy reduces a narrow matrix along its rows far faster when columns are contiguous.
-    return flat.reshape(len(values), -1).T.copy().T, valid
-
-
-def _in_days(name: str, values: Any) -> AnyArray:
-    """Numbers as they are; durations in days, and dates in days since 1970."""
-    kind = getattr(getattr(values, "dtype", None), "kind", "O")
-    if kind == "O" and np.iterable(values):
-        kind = "M" if isinstance(next(iter(values), None), date | np.datetime64) else kind
-    if kind == "M":
-        values = np.asarray(values, "datetime64[us]") - np.datetime64(0, "us")
-    return np.asarray(values) / np.timedelta64(1, "D") if kind in "mM" else numeric(name, values)
 
 
 def varying(x: AnyArray) -> AnyArray:

@@ -17,7 +17,8 @@ from numpy.typing import ArrayLike
 from jdistest.core.checks import Scalar, number, numeric, poison, require, whole
 from jdistest.core.execution import AnyArray, PyTree, static, stop_gradient, xp
 from jdistest.core.numerics import as_float
-from jdistest.kernels.coordinates import automatic_coordinates, centred, read_columns, varying
+from jdistest.core.points import read_columns
+from jdistest.kernels.coordinates import automatic_coordinates, centred, varying
 
 HALF_INTEGERS = (0.5, 1.5, 2.5, 3.5, 4.5)
 

@@ -23,8 +23,9 @@ from jdistest.core.checks import (
 )
 from jdistest.core.execution import AnyArray, at_once_if_concrete, dispatch, entry_point, xp
 from jdistest.core.numerics import X64_HINT, as_float, epsilon, float_dtype, map_batch, pad, resized
+from jdistest.core.points import read_columns
 from jdistest.core.results import Calibration
-from jdistest.kernels.coordinates import read_columns, varying
+from jdistest.kernels.coordinates import varying
 from jdistest.kernels.custom import read_kernel
 from jdistest.kernels.descent import Rule
 from jdistest.kernels.families import Kernel
@@ -144,7 +145,8 @@ def regression_test(
 
 
 def _read_x(x: Any) -> tuple[AnyArray, AnyArray]:
-    x, valid = read_columns("x", x)
+    x, _, valid = read_columns("x", x)
+    x = x.T.copy().T  # NumPy reduces a narrow matrix far faster when its columns are contiguous
     return x, valid & require(
         varying(x).any(), x[0, 0], lambda _: "x has no variation; give a covariate that varies."
     )

@@ -9,7 +9,8 @@ import numpy as np
 from jdistest.core.checks import finite, numeric, whole
 from jdistest.core.execution import AnyArray, PyTree, dispatch, matmul, stop_gradient, xp
 from jdistest.core.numerics import epsilon
-from jdistest.kernels.coordinates import centred, read_columns
+from jdistest.core.points import read_columns
+from jdistest.kernels.coordinates import centred
 from jdistest.kernels.derivatives import tangent
 from jdistest.kernels.spectrum import NullSpace
 
@@ -51,7 +52,7 @@ class Residuals(NamedTuple):
 
 def read_null(null: Any, x: AnyArray, y_shape: tuple[int, ...]) -> Hypothesis:
     if isinstance(null, LinearModel):
-        design, valid = read_columns("null.design", null.design)
+        design, _, valid = read_columns("null.design", null.design)
         if len(design) != len(x):
             raise ValueError(
                 f"null.design has {len(design)} rows but x has {len(x)}; give one for each."

@@ -194,7 +194,6 @@ def test_autocorrelated_noise_gets_a_note_and_a_smooth_signal_does_not(rng):
     [
         ({"x": [np.nan, *range(9)]}, "x has the value nan"),
         ({"x": np.array(["NaT"] * 10, "datetime64[D]")}, "x has the value nan"),
-        ({"x": pd.DataFrame({"town": list("abcdefghij")})}, r"x\['town'\] must hold real numbers"),
         ({"x": np.ones((10, 2))}, "no variation"),
         ({"x": np.ones((10, 2, 2))}, "x has shape"),
         ({"x": [], "y": []}, "x has shape"),

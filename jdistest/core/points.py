@@ -1,0 +1,114 @@
+"""Measurements: numbers, dates and factors in named columns, and how they differ from labels."""
+
+from datetime import date
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jdistest.core.checks import finite, numeric
+from jdistest.core.data import Labels, Observed, factorize, label_array
+from jdistest.core.execution import AnyArray, PyTree
+
+
+class Points(PyTree):
+    """Marks an array as measurements: ``(m,)``, or ``(..., m, d)`` for ``m`` vectors.
+
+    A data frame keeps its column names, and may have dates and text.
+    """
+
+    array: Any
+
+
+class Column(NamedTuple):
+    name: str
+    levels: Labels | None = None  # of a factor, whose values are then codes
+    is_time: bool = False  # dates, in days since 1970, or durations in days
+
+
+class Columns(NamedTuple):
+    values: AnyArray  # (..., m, d) floats
+    columns: tuple[Column, ...]
+    valid: AnyArray  # (...)
+
+
+def read_columns(name: str, table: Any, *, batch: bool = False) -> Columns:
+    """A vector, a matrix or a data frame. With ``batch``, an array may have leading axes."""
+    if hasattr(table, "columns"):
+        if len(set(labels := list(table.columns))) < max(len(labels), 1):
+            raise ValueError(f"{name} has the columns {labels}; give each its own name.")
+        read = [_read_column(f"{name}[{each!r}]", str(each), table[each]) for each in labels]
+        values, columns = np.stack([values for values, _ in read]).T, [each for _, each in read]
+    else:
+        values, only = _read_column(name, str(getattr(table, "name", None) or name), table)
+        width = values.shape[-1] if values.ndim > 1 else 1
+        columns = [
+            only._replace(name=f"{name}[:, {j}]") if width > 1 else only for j in range(width)
+        ]
+    if not values.size or not values.ndim or (values.ndim > 2 and not batch):
+        raise ValueError(
+            f"{name} has shape {values.shape} but must have shape (n,) or (n, d), with a row for "
+            f"each observation{'' if batch else '; use jax.vmap for many designs'}."
+        )
+    values, valid = finite(name, values[:, None] if values.ndim == 1 else values)
+    return Columns(values, tuple(columns), valid.all(axis=-1))
+
+
+def _read_column(where: str, name: str, values: Any) -> tuple[AnyArray, Column]:
+    dtype = getattr(values, "dtype", None)
+    kind, is_factor = getattr(dtype, "kind", "O"), str(dtype).lower().startswith(("categ", "enum"))
+    if hasattr(values, "to_timestamp") and str(dtype).startswith("period"):
+        values, kind = getattr(values, "dt", values).to_timestamp(), "M"
+    if kind in "OUST" and np.iterable(values):
+        first = next(iter(values), None)
+        kind = "M" if isinstance(first, date | np.datetime64) and not is_factor else kind
+        is_factor |= isinstance(first, str | bytes)
+    if is_factor:
+        levels, (codes,) = factorize(label_array(where, values))
+        return codes, Column(name, Labels(levels))
+    if kind not in "mM":
+        return numeric(where, values), Column(name)
+    if np.ma.is_masked(values):
+        raise ValueError(f"{where} has masked entries; remove them first.")
+    if kind == "M":
+        values = np.asarray(values, "datetime64[us]") - np.datetime64(0, "us")
+    return np.asarray(values) / np.timedelta64(1, "D"), Column(name, is_time=True)
+
+
+def require_aligned(**objects: Any) -> None:
+    """Rows are paired by position, so pandas objects must list the same rows in the same order."""
+    indexes = {
+        k: v.index for k, v in objects.items() if hasattr(getattr(v, "index", None), "equals")
+    }
+    names = list(indexes)
+    for name in names[1:]:
+        first, other = indexes[names[0]], indexes[name]
+        if len(first) == len(other) and not first.equals(other):
+            raise ValueError(
+                f"{names[0]} and {name} have different indexes. To pair rows by index, pass "
+                f"{name}.loc[{names[0]}.index]; to pair them by position, {name}.to_numpy()."
+            )
+
+
+def looks_measured(data: Observed) -> bool:
+    """Whether concrete samples are fractional numbers that seldom repeat, unlike prices or
+    ratings: over half of the draws of a data set have a value of their own."""
+    symbols = data.symbols
+    if data.weights is not None or not isinstance(symbols, np.ndarray) or symbols.dtype.kind != "f":
+        return False
+    steps = np.pad(
+        np.diff(np.sort(symbols)) > 0,
+        [(0, 0)] * (symbols.ndim - 1) + [(1, 1)],
+        constant_values=True,
+    )
+    return bool((steps[..., 1:] & steps[..., :-1]).mean() > 0.5)
+
+
+def require_labels(data: Observed, function: str, name: str = "data") -> Observed:
+    """Refuse measurements where only labels make sense."""
+    if looks_measured(data):
+        raise ValueError(
+            f"{name} looks like measurements, as its fractional values seldom repeat, but "
+            f"{function} is for labels. Bin the values first, as with numpy.digitize; or if each "
+            f"is a label, pass collections.Counter({name})."
+        )
+    return data
