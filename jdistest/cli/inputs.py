@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import polars as pl
 
 from jdistest.cli.reader.cells import as_label
 from jdistest.cli.reader.header import UNNAMED_INDEX, has_columns, position
-from jdistest.cli.reader.table import Reading, Table, open_table
+from jdistest.cli.reader.table import MAX_ROWS, Reading, Table, open_table
 
 MAX_LABELS = 2_000_000
 SCIPY_CALL = re.compile(r"\s*(\w+)\((.*)\)\s*")
@@ -25,6 +26,7 @@ class Inputs:
         self.rows_used = 0
         self.rows_dropped = 0
         self.notes: list[str] = []
+        self._pipes: dict[Path, IO[bytes]] = {}
 
     def tally(
         self,
@@ -42,9 +44,9 @@ class Inputs:
         samples: list[tuple[str, str | None]],
         read: Callable[[Table, str], pl.Series] = Table.labels,
     ) -> list[dict[Any, int]]:
-        """A tally for each pair of a column and its counts. A pipe can be opened only once."""
+        """A tally for each pair of a column and its counts."""
         wanted = [name for sample in samples for name in sample if name is not None]
-        with open_table(path, wanted, self.reading) as table:
+        with self._open(path, wanted) as table:
             return [self._tally(table, read(table, name), name, counts) for name, counts in samples]
 
     def _tally(
@@ -70,8 +72,12 @@ class Inputs:
 
     def tally_against(
         self, path: Path, column: str, count_column: str | None, distributions: Collection[Any]
-    ) -> dict[Any, int]:
-        """A tally to compare with distributions: of labels for tables, of numbers for SciPy's."""
+    ) -> Any:
+        """Data to compare with distributions: a tally of labels for tables and of whole numbers for
+        SciPy's, or an array of measurements if any is continuous."""
+        if any(hasattr(each, "pdf") for each in distributions):
+            rows = self.columns(path, [column], numeric=[column], count_column=count_column)
+            return rows[column].to_numpy()
         if not all(isinstance(each, dict) for each in distributions):
             return self.tally_numbers(path, column, count_column, signed=True)
         listed = {label for each in distributions for label in each}
@@ -82,7 +88,7 @@ class Inputs:
     def pairs(self, path: Path, x: str, y: str, count_column: str | None) -> list[np.ndarray]:
         """The distinct pairs of two columns' labels, as two arrays, and how often each occurs."""
         wanted = [x, y] if count_column is None else [x, y, count_column]
-        with open_table(path, wanted, self.reading) as table:
+        with self._open(path, wanted) as table:
             columns = [table.labels(x), table.labels(y), *map(table.frequencies, wanted[2:])]
             rows = self._complete(table, *columns)
             weight = pl.len() if count_column is None else pl.col("2").sum()
@@ -92,9 +98,55 @@ class Inputs:
 
     def measurements(self, path: Path, xs: Sequence[str], y: str) -> list[np.ndarray]:
         """Each covariate, as floats or times, and then the response."""
-        with open_table(path, [*xs, y], self.reading) as table:
-            rows = self._complete(table, *map(table.numbers_or_dates, xs), table.numbers(y))
+        with self._open(path, [*xs, y]) as table:
+            rows = self._complete(table, *map(table.values, xs), table.numbers(y))
         return [column.to_numpy() for column in rows.iter_columns()]
+
+    def columns(
+        self,
+        path: Path,
+        names: Sequence[str],
+        *,
+        numeric: Collection[str] = (),
+        text: Collection[str] = (),
+        count_column: str | None = None,
+    ) -> pl.DataFrame:
+        """The complete rows of these columns, each as numbers, dates or text.
+
+        Those in ``numeric`` must be numbers, and those in ``text`` stay labels. Each row is
+        repeated as often as ``count_column`` says.
+        """
+        return self.frames(path, [(names, count_column)], numeric=numeric, text=text)[0]
+
+    def frames(
+        self,
+        path: Path,
+        samples: Sequence[tuple[Sequence[str], str | None]],
+        *,
+        numeric: Collection[str] = (),
+        text: Collection[str] = (),
+    ) -> list[pl.DataFrame]:
+        """``columns`` for several sets of columns of one file, each with its counts."""
+        wanted = [name for names, counts in samples for name in [*names, counts] if name]
+        readers = dict.fromkeys(text, Table.labels) | dict.fromkeys(numeric, Table.numbers)
+        frames = []
+        with self._open(path, wanted) as table:
+            for names, count_column in samples:
+                read = {name: readers.get(name, Table.values)(table, name) for name in names}
+                counts = [] if count_column is None else [table.frequencies(count_column)]
+                rows = self._complete(table, *read.values(), *counts)
+                frame = pl.DataFrame(dict(zip(read, rows, strict=False)))
+                frames.append(_repeated(frame, rows[:, -1]) if counts else frame)
+        return frames
+
+    def holds_measurements(self, path: Path, column: str) -> bool:
+        """Whether a column has fractional numbers or dates, most of which occur once."""
+        with suppress(ValueError), self._open(path, [column]) as table:
+            values = table.values(column).drop_nulls()
+            fractional = values.dtype.is_float() and (values != values.floor()).any()
+            seldom = 2 * values.is_unique().sum() > len(values)
+            return seldom and (fractional or values.dtype.is_temporal())
+        return False  # it is read as labels, which reports any fault
 
     def distributions(self, source: str, column: str) -> dict[str, Any]:
         """Named distributions from a SciPy call such as ``poisson(0.6)``, or from a table.
@@ -104,7 +156,7 @@ class Inputs:
         """
         if SCIPY_CALL.fullmatch(source) and not Path(source).exists():
             return {source.strip(): _frozen(source)}
-        with open_table(Path(source), [column], Reading(decimal=self.reading.decimal)) as table:
+        with open_table(Path(source), [column], Reading(decimal=self.reading.decimal), {}) as table:
             names = [name for name in table.names if name]
             if names[0] == UNNAMED_INDEX and not _holds_probabilities(table, names[1]):
                 names.pop(0)  # mere row numbers
@@ -129,6 +181,9 @@ class Inputs:
             raise ValueError(f"{source} has the distributions {list(found)}; keep only one.")
         return next(iter(found.values()))
 
+    def _open(self, path: Path, wanted: Sequence[str]) -> AbstractContextManager[Table]:
+        return open_table(path, wanted, self.reading, self._pipes)
+
     def _complete(self, table: Table, *columns: pl.Series) -> pl.DataFrame:
         rows = table.complete(*columns)
         self.rows_used += len(rows)
@@ -147,6 +202,12 @@ def require_one_spelling(first: Collection[Any], second: Collection[Any]) -> Non
                 )
 
 
+def _repeated(frame: pl.DataFrame, counts: pl.Series) -> pl.DataFrame:
+    if not 0 < (total := counts.cast(pl.Float64).sum()) <= MAX_ROWS:
+        raise ValueError(f"the counts add up to {total:,.0f}; give 1 to {MAX_ROWS:,} measurements.")
+    return frame[np.repeat(np.arange(len(frame)), counts)]
+
+
 def _holds_probabilities(table: Table, name: str) -> bool:
     return not table.is_prose(name) and abs(float(table.numbers(name).sum()) - 1) < 0.01
 
@@ -156,12 +217,21 @@ def _frozen(source: str) -> Any:
 
     name, arguments = SCIPY_CALL.findall(source)[0]
     family = getattr(stats, name, None)
-    if not isinstance(family, stats.rv_discrete):
-        raise ValueError(f"{name!r} is no discrete distribution of scipy.stats, such as poisson.")
+    if not isinstance(family, stats.rv_discrete | stats.rv_continuous):
+        raise ValueError(f"{name!r} is no distribution of scipy.stats, such as poisson or norm.")
+    pairs = [each.rpartition("=") for each in arguments.split(",") if each.strip()]
     try:
-        return family(*map(float, arguments.split(",")))
+        frozen = family(
+            *(float(value) for key, _, value in pairs if not key),
+            **{key.strip(): float(value) for key, _, value in pairs if key},
+        )
     except (TypeError, ValueError):
-        raise ValueError(f"{source} needs numbers for {name}({family.shapes}).") from None
+        frozen = None
+    if frozen is None or np.isnan(frozen.support()).any():
+        scale = "scale=1" * isinstance(family, stats.rv_continuous)
+        takes = ", ".join(filter(None, [family.shapes, "loc=0", scale]))
+        raise ValueError(f"{source} needs numbers in the range of {name}({takes}).")
+    return frozen
 
 
 def _label_array(column: pl.Series, name: str) -> np.ndarray:

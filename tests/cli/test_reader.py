@@ -13,6 +13,7 @@ import pytest
 from jdistest.cli.inputs import Inputs
 from jdistest.cli.reader import formats, table
 from jdistest.cli.reader.table import Reading
+from jdistest.cli.samples import two_samples
 
 CLEAN = """day,label,size,n
 2024-01-02,café,1234.5,3
@@ -232,8 +233,50 @@ def test_distributions_come_from_tables_and_scipy(save):
     )
     assert found == {"fair": {"H": 0.5, "T": 0.5}, "bent": {"H": 1, "T": 0}}
     assert inputs.reference("binom(4, 0.5)", "toss").mean() == 2
-    with pytest.raises(ValueError, match="no discrete distribution"):
-        inputs.reference("norm(0, 1)", "toss")
+    with pytest.raises(ValueError, match="no distribution of scipy"):
+        inputs.reference("describe(0, 1)", "toss")
+    with pytest.raises(ValueError, match=r"gamma\(a, loc=0, scale=1\)"):
+        inputs.reference("gamma(-1)", "toss")
+
+
+def test_a_continuous_distribution_is_compared_with_measurements(save):
+    inputs = Inputs(Reading())
+    gamma = inputs.reference("gamma(2, scale=3)", "v")
+    assert (gamma.mean(), inputs.reference("norm()", "v").std()) == (6, 1)
+    data = inputs.tally_against(save("v,n\n0.5,2\n7,0\n1.25,1\n"), "v", "n", [gamma])
+    assert data.tolist() == [0.5, 0.5, 1.25]
+
+
+def test_columns_are_numbers_dates_or_text(save):
+    inputs = Inputs(Reading())
+    path = save(CLEAN + "2024-02-04,1st,,1\n2024-02-05,tea,1,1\n2024-02-06,tea,2,1\n")
+    frame = inputs.columns(path, ["Size", "day", "label"])
+    assert frame.schema == {"Size": pl.Float64, "day": pl.Datetime("us"), "label": pl.String}
+    assert (len(frame), inputs.rows_dropped) == (5, 1)
+    with pytest.raises(ValueError, match="row 2, column 'label'"):
+        inputs.columns(path, ["label"], numeric=["label"])
+
+
+@pytest.mark.parametrize("cells", ["1 oops 3 3", "1 <2 3.5 4", "1 2kg 3kg 4kg", "1 ? 1 1 ?"])
+def test_stray_words_among_numbers_make_no_factor(save, cells):
+    with pytest.raises(ValueError, match="row 3, column 'x'"):
+        Inputs(Reading()).columns(save("x\n" + cells.replace(" ", "\n")), ["x"])
+
+
+def test_two_samples_of_measurements_are_data_frames(save, monkeypatch):
+    text = "g,a,b,c\ny,0.5,u,3.5\nx,1.5,v,\ny,2.5,u,4.5\n"
+
+    def read(columns, others=None, by=None, path=save(text)):  # noqa: B008
+        return two_samples(Inputs(Reading()), path, columns, None, None, others, None, by)
+
+    first, second, names = read(["a", "b"], by="g")
+    assert (first.rows(), second.rows()) == ([(1.5, "v")], [(0.5, "u"), (2.5, "u")])
+    assert names == ("x", "y")
+    assert read(["b"], by="g")[:2] == ({"v": 1}, {"u": 2})
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+    assert read(["a"], ["c"], path=Path("-")).second["a"].to_list() == [3.5, 4.5]
+    with pytest.raises(ValueError, match="give both numbers, dates or text"):
+        read(["a"], ["b"])
 
 
 @pytest.mark.parametrize(("module", "limit"), [(formats, "MAX_BYTES"), (table, "MAX_ROWS")])

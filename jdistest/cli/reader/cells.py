@@ -39,6 +39,15 @@ def shows_decimal_mark(cells: pl.Series, mark: str) -> bool:
     return cells.str.contains(number).any()
 
 
+def are_numbers(cells: pl.Series) -> bool:
+    """Whether most cells are numbers, or are distinct and start like one, as "5.2 kg" does."""
+    if cells.dtype.is_numeric():
+        return True
+    text = _without_missing(cells).drop_nulls()
+    plain = text.str.contains(r"^[-+−]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?$").sum()
+    return 2 * max(plain, text.filter(text.str.contains(r"^\W*\d")).n_unique()) > len(text)
+
+
 def to_numbers(cells: pl.Series, decimal: str | None, likely: str | None) -> pl.Series:
     """Floats, with null for missing values.
 
@@ -87,7 +96,7 @@ def to_dates(cells: pl.Series, date_format: str | None) -> pl.Series | None:
     head = _without_missing(cells.drop_nulls().head(1000)).drop_nulls().head(1)
     if head.is_empty():
         return None
-    looks_like_one = re.search(r"\d[-/.]\d.*[-/.]|^\d{4}-|[a-zA-Z]{3}", head[0])
+    looks_like_one = re.search(r"\d[-/.]\d.*[-/.]|^\d{4}-|[a-zA-Z]{3}.*\d\d", head[0])
     days = [date_format] if date_format else DATE_FORMATS if looks_like_one else []
     fitting = [day for day in days if not _read_dates(head, day).has_nulls()]
     if not fitting and date_format and looks_like_one:

@@ -6,7 +6,8 @@ import warnings
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from tempfile import NamedTemporaryFile
+from typing import IO, Any, NamedTuple
 from zipfile import BadZipFile
 
 import polars as pl
@@ -28,10 +29,17 @@ class Grid(NamedTuple):
     separator: str | None  # None where numbers were stored as numbers
 
 
-def open_grid(path: Path, wanted: Sequence[str], sheet: str | None, scratch: Path) -> Grid:
+def open_grid(
+    path: Path,
+    wanted: Sequence[str],
+    sheet: str | None,
+    scratch: Path,
+    pipes: dict[Path, IO[bytes]],
+) -> Grid:
     """Open ``path``, or standard input for ``-``. The content decides the format."""
     if str(path) == "-" or path.is_fifo():
-        path = _spool(path, scratch / "input")
+        pipes[path] = pipes.get(path) or _spool(path)  # a pipe can be read only once
+        path = Path(pipes[path].name)
     _require_size(path, MAX_BYTES)
     with path.open("rb") as file:
         magic = file.read(4)
@@ -42,11 +50,13 @@ def open_grid(path: Path, wanted: Sequence[str], sheet: str | None, scratch: Pat
     return _text(path, wanted, scratch / "table.csv")
 
 
-def _spool(path: Path, copy: Path) -> Path:
-    with copy.open("wb") as out, sys.stdin.buffer if str(path) == "-" else path.open("rb") as pipe:
+def _spool(path: Path) -> IO[bytes]:
+    out = NamedTemporaryFile()  # noqa: SIM115
+    with sys.stdin.buffer if str(path) == "-" else path.open("rb") as pipe:
         while out.tell() <= MAX_BYTES and (block := pipe.read(2**20)):
             out.write(block)
-    return copy
+    out.flush()
+    return out
 
 
 def _require_size(path: Path, limit: int) -> None:

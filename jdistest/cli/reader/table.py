@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NoReturn
+from typing import IO, Any, NoReturn
 
 import polars as pl
 
@@ -32,7 +32,9 @@ class Reading:
 
 
 @contextmanager
-def open_table(path: Path, wanted: Sequence[str], reading: Reading) -> Iterator["Table"]:
+def open_table(
+    path: Path, wanted: Sequence[str], reading: Reading, pipes: dict[Path, IO[bytes]]
+) -> Iterator["Table"]:
     """Open the table that has the wanted columns. Errors inside the block name the file."""
     name = "standard input" if str(path) == "-" else path
     if reading.decimal not in (None, ".", ","):
@@ -43,7 +45,7 @@ def open_table(path: Path, wanted: Sequence[str], reading: Reading) -> Iterator[
         path = path.with_name(book)
     with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         try:
-            yield Table(open_grid(path, wanted, sheet, Path(scratch)), reading)
+            yield Table(open_grid(path, wanted, sheet, Path(scratch), pipes), reading)
         except (pl.exceptions.PolarsError, csv.Error) as error:
             cause = str(error).partition("\n")[0][:200]
             advice = "Look for an unmatched quote, or save the file again."
@@ -98,9 +100,12 @@ class Table:
     def numbers(self, name: str) -> pl.Series:
         return self._convert(name, lambda text: self._to_numbers(text, self._likely_decimal()))
 
-    def numbers_or_dates(self, name: str) -> pl.Series:
+    def values(self, name: str) -> pl.Series:
+        """Dates, numbers or labels, whichever most of the cells are."""
         dates = self._convert(name, lambda text: cells.to_dates(text, self._reading.date_format))
-        return self.numbers(name) if dates is None else dates
+        if dates is not None:
+            return dates
+        return self.numbers(name) if self._convert(name, cells.are_numbers) else self.labels(name)
 
     def counts(self, name: str, *, signed: bool = False) -> pl.Series:
         """Whole numbers, from 0 up unless ``signed``."""
