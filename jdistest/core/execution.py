@@ -159,7 +159,16 @@ xp.linalg = _Namespace(np.linalg, jnp.linalg)
 # NVIDIA cards otherwise round a float32 product to TF32.
 matmul = primitive(np.matmul, lambda left, right: jnp.matmul(left, right, precision="highest"))
 stop_gradient = primitive(lambda values: values, jax.lax.stop_gradient)
-segment_sum = primitive(lambda values, ids, n: np.bincount(ids, values, n), jax.ops.segment_sum)
+
+
+def _bincount(values: np.ndarray, ids: np.ndarray, count: int) -> np.ndarray:
+    if values.ndim == 1:
+        return np.bincount(ids, values, count)
+    cells = ids[:, None] * values.shape[1] + np.arange(values.shape[1])
+    return np.bincount(cells.ravel(), values.ravel(), count * values.shape[1]).reshape(count, -1)
+
+
+segment_sum = primitive(_bincount, jax.ops.segment_sum)
 
 
 def default_device() -> Any:

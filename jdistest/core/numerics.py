@@ -150,9 +150,20 @@ fold = primitive(
 )
 
 
+def _repeat(goes_on: Callable[[T], Any], step: Callable[[T], T], state: T) -> T:
+    while goes_on(state):
+        state = step(state)
+    return state
+
+
+iterate = primitive(_repeat, while_loop)  # with ``like`` whatever else the step reads
+
+
 def only_if(needed: AnyArray, compute: Callable[[], T], otherwise: T) -> T:
     """Under ``vmap``, ``lax.cond`` runs both branches. A loop of at most one turn runs only if
     some data set needs it."""
+    if isinstance(needed, bool | np.bool_):
+        return compute() if needed else otherwise
     return while_loop(lambda state: state[0], lambda _: (False, compute()), (needed, otherwise))[1]
 
 

@@ -1,7 +1,7 @@
 """Features ``F`` and a small matrix ``L`` with ``K ≈ (F L)(F L)ᵀ``, for rows in sorted order.
 
-Row ``i`` belongs to group ``i mod GROUPS``. Both kinds give ``Fᵀv`` (``sums``), the same by
-group, and ``F w`` (``combine``), without ever holding the whole of ``F``.
+Row ``i`` belongs to group ``i mod GROUPS``, unless groups are given. Both kinds give ``Fᵀv``
+(``sums``), the same by group, and ``F w`` (``combine``), without ever holding the whole of ``F``.
 """
 
 from collections.abc import Callable
@@ -14,10 +14,12 @@ import numpy as np
 
 from jdistest.core.execution import (
     AnyArray,
+    PyTree,
     block_cells,
     dispatch,
     matmul,
     segment_sum,
+    static,
     stop_gradient,
     to_numpy,
     xp,
@@ -40,19 +42,19 @@ class Factorisation(NamedTuple):
     rounding: float  # of ``gram``
 
 
-class Hats(NamedTuple):
+class Hats(PyTree):
     """One covariate: the kernel is interpolated linearly between knots, at O(1) cost a row."""
 
     cell: AnyArray  # the knot to the left of each row
     along: AnyArray  # how far the row lies towards the next knot
+    m: int = static()
 
-    def sums(self, values: AnyArray, m: int) -> AnyArray:
-        return self._scatter(values, self.cell, m)
+    def sums(self, values: AnyArray) -> AnyArray:
+        return self._scatter(values, self.cell, self.m)
 
-    def group_sums(self, values: AnyArray, m: int) -> AnyArray:
-        starts = np.arange(0, GROUPS * m, m)
-        slots = (self.cell.reshape(-1, GROUPS) + starts[None]).ravel()
-        return self._scatter(values, slots, GROUPS * m).reshape(GROUPS, m)
+    def group_sums(self, values: AnyArray, ids: AnyArray | None) -> AnyArray:
+        ids = xp.arange(len(values), like=values) % GROUPS if ids is None else ids.astype(int)
+        return self._scatter(values, ids * self.m + self.cell, GROUPS * self.m).reshape(GROUPS, -1)
 
     def _scatter(self, values: AnyArray, slots: AnyArray, count: int) -> AnyArray:
         passed_on = segment_sum(values * self.along, slots, count)  # the last knot starts no cell
@@ -84,15 +86,15 @@ def interpolate(
     )
     widths = xp.diff(knots)
     along = (line - knots[cell]) / xp.where(widths > 0, widths, np.inf)[cell]
-    hats = Hats(pad(cell.astype(int, copy=False), len(scale)), pad(along, len(scale)))
+    hats = Hats(pad(cell.astype(int, copy=False), len(scale)), pad(along, len(scale)), m)
 
     on_knots = kernel.between(landmarks, landmarks)
     root, diagonal = _sharpened(square_root(on_knots), widths), on_knots.trace() / m
     weights = scale**2
     beside = segment_sum(weights * hats.along * (1 - hats.along), hats.cell, m)[:-1]
     band = xp.diag(beside, 1) + xp.diag(beside, -1)
-    band += xp.diag(hats.sums(weights, m) - band.sum(axis=1))  # the hats sum to 1
-    on_null = xp.stack([hats.sums(scale * column, m) for column in null_basis.T])
+    band += xp.diag(hats.sums(weights) - band.sum(axis=1))  # the hats sum to 1
+    on_null = xp.stack([hats.sums(scale * column) for column in null_basis.T])
     gram = matmul(root.T, matmul(band, root))
     return Factorisation(hats, root, gram, matmul(on_null, root), diagonal, epsilon(on_knots))
 
@@ -104,44 +106,53 @@ def _sharpened(values: AnyArray, widths: AnyArray) -> AnyArray:
     return values - xp.pad(bend, ((1, 1), (0, 0))) / 6
 
 
-class Landmarks(NamedTuple):
-    """Several covariates: Nyström features, the kernel to each landmark, made block by block."""
+class Landmarks(PyTree):
+    """Nyström features: the kernel to each landmark."""
 
     kernel: Kernel
-    points: AnyArray
     landmarks: AnyArray
 
-    @dispatch("m")
-    def sums(self, values: jax.Array, m: int) -> jax.Array:
-        return self.total(lambda features, rows: matmul(rows, features), values)
+    def __call__(self, points: AnyArray) -> AnyArray:
+        return self.kernel.between(points, self.landmarks)
 
-    @dispatch("m")
-    def group_sums(self, values: jax.Array, m: int) -> jax.Array:
-        def sums(features: jax.Array, rows: jax.Array) -> jax.Array:
-            return (rows[:, None] * features).reshape(-1, GROUPS, m).sum(axis=0)
 
-        return self.total(sums, values)
+class Blockwise(NamedTuple):
+    """Any features of the rows, made on the device block by block."""
+
+    features: Callable[[jax.Array], jax.Array]  # a pytree
+    points: AnyArray
+
+    @dispatch()
+    def sums(self, values: jax.Array) -> jax.Array:
+        """For one vector, or for each row of a matrix."""
+        return self.total(lambda features, rows: matmul(rows.T, features), values.T)
+
+    @dispatch()
+    def group_sums(self, values: jax.Array, ids: jax.Array | None) -> jax.Array:
+        def sums(features: jax.Array, rows: jax.Array, ids: jax.Array | None) -> jax.Array:
+            terms = rows[:, None] * features
+            if ids is not None:
+                return segment_sum(terms, ids, GROUPS)
+            return terms.reshape(-1, GROUPS, terms.shape[1]).sum(axis=0)
+
+        return self.total(sums, values, ids)
 
     @dispatch()
     def combine(self, weights: jax.Array) -> jax.Array:
-        one = jax.checkpoint(
-            lambda rows: matmul(self.kernel.between(rows, self.landmarks), weights)
-        )
+        one = jax.checkpoint(lambda rows: matmul(self.features(rows), weights))
         return jax.lax.map(one, self._blocks(self.points)).ravel()
 
-    def total(self, function: Callable[..., jax.Array], *columns: jax.Array) -> jax.Array:
+    def total(self, function: Callable[..., jax.Array], *columns: Any) -> jax.Array:
         """The sum over blocks of rows of ``function(features, *columns)``."""
-
-        @jax.checkpoint
-        def one(points: jax.Array, *rest: jax.Array) -> jax.Array:
-            return function(self.kernel.between(points, self.landmarks), *rest)
-
-        blocks = [self._blocks(array) for array in (self.points, *columns)]
-        start = jnp.zeros_like(jax.eval_shape(one, *(block[0] for block in blocks)))
-        return scan(lambda total, block: (total + one(*block), None), start, blocks)[0]
+        one = jax.checkpoint(lambda points, *rest: function(self.features(points), *rest))
+        blocks = jax.tree.map(self._blocks, (self.points, *columns))
+        start = jax.eval_shape(one, *jax.tree.map(lambda block: block[0], blocks))
+        zeros = jnp.zeros(start.shape, start.dtype)
+        return scan(lambda total, block: (total + one(*block), None), zeros, blocks)[0]
 
     def _blocks(self, array: jax.Array) -> jax.Array:
-        fitting = max(GROUPS, block_cells() // len(self.landmarks))
+        width = jax.eval_shape(lambda self: self.features(self.points[:1]), self).shape[1]
+        fitting = max(GROUPS, block_cells() // width)
         return array.reshape(-1, gcd(len(array), 1 << (fitting.bit_length() - 1)), *array.shape[1:])
 
 
@@ -150,15 +161,14 @@ def nystrom(
 ) -> Factorisation:
     on_landmarks, m = kernel.between(landmarks, landmarks), len(landmarks)
     root, diagonal = inverse_root(on_landmarks), on_landmarks.trace() / m
-    padded = xp.pad(points, ((0, len(scale) - len(points)), (0, 0)), mode="edge")
-    features = Landmarks(kernel, padded, landmarks)
+    features = Blockwise(Landmarks(kernel, landmarks), pad(points, len(scale), axis=0))
     moments = to_numpy(_moments(features, root, scale, null_basis)).astype(float)
     return Factorisation(features, root, moments[:m], moments[m:], diagonal, SINGLE)
 
 
 @dispatch()
 def _moments(
-    features: Landmarks, root: jax.Array, scale: jax.Array, null_basis: jax.Array
+    features: Blockwise, root: jax.Array, scale: jax.Array, null_basis: jax.Array
 ) -> jax.Array:
     def moments(block: jax.Array, scale: jax.Array, null_basis: jax.Array) -> jax.Array:
         whitened = scale[:, None] * matmul(block, root)  # first, or squaring would lose the digits

@@ -13,11 +13,11 @@ from jdistest.core.execution import (
     to_numpy,
     xp,
 )
-from jdistest.core.numerics import pad
+from jdistest.core.numerics import argsort, pad
 from jdistest.kernels.derivatives import tangent
 from jdistest.kernels.families import Kernel
 from jdistest.kernels.features import GROUPS, choose_landmarks, interpolate, nystrom
-from jdistest.kernels.spectrum import NEGLIGIBLE, NullSpace, Spectrum
+from jdistest.kernels.spectrum import NEGLIGIBLE, Groups, NullSpace, Spectrum
 
 
 class Factored(NamedTuple):
@@ -36,9 +36,23 @@ class Factored(NamedTuple):
     row_scale: AnyArray
     null_basis: AnyArray
 
+    @classmethod
+    def of(
+        cls,
+        features: Any,
+        weights: AnyArray,
+        null_weights: AnyArray,
+        order: AnyArray,
+        *rest: AnyArray,
+    ) -> "Factored":
+        size = len(rest[0])
+        order = xp.concatenate([order, np.arange(len(order), size)], dtype=int)
+        place = segment_sum(xp.arange(size, like=order), order, size).astype(int)
+        return cls(features, weights, null_weights, place, order, *rest)
+
     def scores(self, values: AnyArray) -> AnyArray:
         values = xp.take(values, self.order)
-        on_features = to_numpy(self.features.sums(self.row_scale * values, len(self.weights)))
+        on_features = to_numpy(self.features.sums(self.row_scale * values))
         on_null = matmul(values, self.null_basis)
         return matmul(on_features, self.weights) - matmul(on_null, self.null_weights)
 
@@ -49,15 +63,18 @@ class Factored(NamedTuple):
         values -= matmul(self.null_basis, matmul(self.null_weights, coefficients))
         return xp.take(values, self.place)
 
-    def group_scores(self, values: AnyArray, width: int) -> AnyArray:
+    def group_scores(self, values: AnyArray, width: int, groups: Groups | None = None) -> AnyArray:
         """Each group's share of the first ``width`` scores, then of the null model's."""
-        values = xp.take(values, self.order)
-        on_features = to_numpy(self.features.group_sums(self.row_scale * values, len(self.weights)))
-        on_null = (values[:, None] * self.null_basis).reshape(-1, GROUPS, len(self.null_weights))
-        on_null = on_null.sum(axis=0)
+        values, ids = xp.take(values, self.order), groups and xp.take(groups.ids, self.order)
+        on_features = to_numpy(self.features.group_sums(self.row_scale * values, ids))
+        on_null = values[:, None] * self.null_basis
+        if ids is None:
+            on_null = on_null.reshape(-1, GROUPS, len(self.null_weights)).sum(axis=0)
+        else:
+            on_null = segment_sum(on_null, ids, GROUPS)
         scores = matmul(on_features, self.weights[:, :width])
         scores -= matmul(on_null, self.null_weights[:, :width])
-        return xp.hstack([scores, on_null])
+        return xp.hstack([scores, on_null])[: groups and groups.count]
 
 
 @dispatch("size", "rank", host=True)
@@ -72,10 +89,10 @@ def low_rank_spectrum(
 ) -> Spectrum:
     """The decomposition of a kernel of the given rank, padded to ``size`` rows."""
     n, d = points.shape
-    points, scale, null_basis = (
-        xp.take(rows, order, 0) for rows in (points, space.row_scale, space.basis)
+    points, (scale, null_basis) = (
+        xp.take(points, order, 0),
+        in_order(order, size, space.feature_scale, space.basis),
     )
-    scale, null_basis = pad(scale, size), pad(null_basis, size, axis=0)
     landmarks = choose_landmarks(points, rank)
     parts = (interpolate if d == 1 else nystrom)(kernel, points, landmarks, scale, null_basis)
 
@@ -102,8 +119,16 @@ def low_rank_spectrum(
         drift = 2 * stretch * share * eigenvalues[None]
         eigenvalues += xp.diag(drift)
     vectors = vectors / xp.sqrt(n * parts.diagonal)
-    order = xp.concatenate([order, np.arange(n, size)], dtype=int)
-    place = segment_sum(np.arange(size), order, size).astype(int)
     weights, null_weights = matmul(parts.root, vectors), matmul(parts.on_null, vectors)
-    directions = Factored(parts.features, weights, null_weights, place, order, scale, null_basis)
+    directions = Factored.of(parts.features, weights, null_weights, order, scale, null_basis)
     return Spectrum(eigenvalues, directions, drift, 1 / parts.diagonal)
+
+
+def sorted_rows(points: AnyArray) -> AnyArray:
+    """The rows along a direction that no grid shares, which frees results from the given order."""
+    keys = matmul(stop_gradient(points), np.sqrt(np.arange(points.shape[1]) + np.pi))
+    return argsort(keys.astype(np.float32))
+
+
+def in_order(order: AnyArray, size: int, *arrays: AnyArray) -> list[AnyArray]:
+    return [pad(xp.take(array, order, 0), size, axis=0) for array in arrays]

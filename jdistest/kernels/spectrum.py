@@ -4,7 +4,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jdistest.core.execution import AnyArray, dispatch, matmul, stop_gradient, xp
+from jdistest.core.execution import (
+    AnyArray,
+    PyTree,
+    dispatch,
+    matmul,
+    segment_sum,
+    static,
+    stop_gradient,
+    xp,
+)
 from jdistest.core.numerics import epsilon, pad
 from jdistest.kernels.derivatives import change_in_fit, tangent
 from jdistest.kernels.families import Kernel
@@ -18,6 +27,18 @@ class NullSpace(NamedTuple):
     basis: AnyArray  # (n, p), orthonormal or zero columns that span row_scale * design
     row_scale: AnyArray  # (n,), the square root of each row's weight
     dof: AnyArray  # what the fit leaves to the residuals
+    gain: AnyArray = 1.0  # (n,), how much a departure moves each row's standardised residual
+
+    @property
+    def feature_scale(self) -> AnyArray:
+        return self.row_scale * self.gain
+
+
+class Groups(PyTree):
+    """Rows that take one random sign together."""
+
+    ids: AnyArray
+    count: int = static()
 
 
 class Spectrum(NamedTuple):
@@ -43,7 +64,7 @@ class Spectrum(NamedTuple):
 
 
 class Dense(NamedTuple):
-    """Eigenvectors held as a matrix. For the bootstrap, each row is its own group."""
+    """Eigenvectors held as a matrix. Unless groups are given, each row is its own."""
 
     vectors: AnyArray
     null_basis: AnyArray
@@ -54,10 +75,10 @@ class Dense(NamedTuple):
     def expand(self, coefficients: AnyArray) -> AnyArray:
         return matmul(self.vectors, coefficients)
 
-    def group_scores(self, values: AnyArray, width: int) -> AnyArray:
+    def group_scores(self, values: AnyArray, width: int, groups: Groups | None = None) -> AnyArray:
         """Each group's share of the first ``width`` scores, then of the null model's."""
-        columns = [self.vectors[:, :width], self.null_basis]
-        return values[:, None] * xp.hstack(columns)
+        shares = values[:, None] * xp.hstack([self.vectors[:, :width], self.null_basis])
+        return shares if groups is None else segment_sum(shares, groups.ids, groups.count)
 
 
 def shrinkage(eigenvalues: AnyArray, steps: AnyArray) -> AnyArray:
@@ -74,7 +95,7 @@ def dense_spectrum(kernel: Kernel, points: AnyArray, space: NullSpace, *, size: 
     rounding = epsilon(gram)
     gram = gram.astype(float, copy=False)
     total = xp.trace(gram)
-    matrix = gram / total * xp.outer(space.row_scale, space.row_scale)
+    matrix = gram / total * xp.outer(space.feature_scale, space.feature_scale)
     for _ in range(2 if matrix.dtype == np.float32 else 1):  # the first leaves its rounding
         for _side in range(2):
             matrix = (matrix - matmul(space.basis, matmul(space.basis.T, matrix))).T

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jdistest.core.checks import numeric, one_of, require, whole
-from jdistest.core.execution import AnyArray, bucket, dispatch, is_traced, matmul, stop_gradient, xp
-from jdistest.core.numerics import argsort, pad, spaced
+from jdistest.core.execution import AnyArray, bucket, dispatch, is_traced, stop_gradient, xp
+from jdistest.core.numerics import pad, spaced
 from jdistest.kernels.descent import MAX_STEPS, RULES, adaptive_path, first_step
 from jdistest.kernels.families import Kernel
 from jdistest.kernels.features import GROUPS
-from jdistest.kernels.low_rank import low_rank_spectrum
+from jdistest.kernels.low_rank import low_rank_spectrum, sorted_rows
 from jdistest.kernels.spectrum import NullSpace, Spectrum, dense_spectrum, shrinkage
 
 DENSE_ROWS = 1024  # beyond this, the default is a low rank
@@ -95,12 +95,6 @@ def needed_width(design: Design) -> int:
     variances = shrinkage(design.spectrum.eigenvalues, design.path[-1]) ** 4
     remaining = np.cumsum(variances[::-1])
     return min(bucket(int((remaining > NEGLIGIBLE_VARIANCE * remaining[-1]).sum()), 64), rank)
-
-
-def sorted_rows(points: AnyArray) -> AnyArray:
-    """The rows along a direction that no grid shares, which frees results from the given order."""
-    keys = matmul(stop_gradient(points), np.sqrt(np.arange(points.shape[1]) + np.pi))
-    return argsort(keys.astype(np.float32))
 
 
 @dispatch(host=True)

@@ -1,0 +1,225 @@
+"""Views: the kernels that a test descends on, each with a name and a share of the level.
+
+One kernel on all columns is nearly blind to a bump in one of them. So each column, each pair and
+all columns together get a kernel of their own, given by its eigenfunctions. Those are made
+orthonormal beside the null model in order of frequency, which needs no eigendecomposition, is
+smooth, and gives the same answer in both precisions.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jdistest.core.execution import AnyArray, dispatch, matmul, stop_gradient, to_numpy, xp
+from jdistest.core.numerics import pad, spaced
+from jdistest.kernels.basis import DEGREE, Basis
+from jdistest.kernels.features import Blockwise
+from jdistest.kernels.low_rank import Factored, in_order, sorted_rows
+from jdistest.kernels.spectrum import Dense, NullSpace, shrinkage
+
+DENSE_ROWS = 2048  # beyond, features are made block by block, and whitened on this many rows
+RIDGE = 1e-4  # a feature with less than a few times this left of it is one that the null fits
+N_BUMPS, BUMP_WIDTH = 20, 0.045
+LEAST_DOF_FOR_BUMPS = 40
+
+# Each step's share of the level, and the other statistics'. They were tuned on the regression and
+# GLM panels of scripts/calibrations/regression.py, where power is flat within a factor of two.
+COLUMN_PATH = {3**3: 0.6, 3**6: 1.0, 3**9: 0.7, 3**12: 0.7, 3**15: 0.3, 3**18: 0.3}
+PAIR_PATH = {1: 1.5, 3**6: 0.3}
+JOINT_PATH = {1: 0.15, 3**3: 0.15, 3**6: 0.1, 3**12: 0.1}
+POLYNOMIAL_SHARE, BUMPS_SHARE, BANDS_SHARE = 1.5, 1.5, 2.0
+EXTRA_SHARE = 0.15  # of a column that is in no pair, such as the fitted values, beside all others
+
+
+class Family(NamedTuple):
+    """Views of one shape. A statistic is a weighted sum of its view's squared scores."""
+
+    eigenvalues: AnyArray  # (views, directions)
+    weights: AnyArray  # (views, statistics, directions)
+    shares: AnyArray  # (views, statistics), of the level
+    steps: AnyArray  # (views, statistics), the step that fits what each statistic sees
+
+
+class Search(NamedTuple):
+    """Every statistic of every view. Scores and statistics are listed family by family."""
+
+    families: tuple[Family, ...]
+
+    def flat(self, field: str) -> AnyArray:
+        return xp.concatenate([getattr(family, field).ravel() for family in self.families])
+
+    def view_of(self, field: str) -> np.ndarray:
+        """The view that each entry of ``flat(field)`` belongs to."""
+        shapes = [getattr(family, field).shape for family in self.families]
+        widths = np.concatenate([np.full(*shape) for shape in shapes])
+        return np.repeat(np.arange(len(widths), dtype=np.int32), widths)
+
+    def split(self, values: AnyArray, field: str) -> list[AnyArray]:
+        """``(..., flat)`` as one array ``(..., views, entries)`` for each family."""
+        shapes = [getattr(family, field).shape for family in self.families]
+        parts = xp.split(values, np.cumsum(np.prod(shapes, axis=1))[:-1], axis=-1)
+        return [
+            part.reshape(*part.shape[:-1], *shape)
+            for part, shape in zip(parts, shapes, strict=True)
+        ]
+
+    def weigh(self, values: AnyArray) -> AnyArray:
+        """From ``(rows, directions)``, such as squared scores, to ``(rows, statistics)``."""
+        sums = [
+            matmul(part.swapaxes(0, 1), family.weights.swapaxes(1, 2)).swapaxes(0, 1)
+            for part, family in zip(self.split(values, "eigenvalues"), self.families, strict=True)
+        ]
+        return xp.hstack([each.reshape(len(values), -1) for each in sums])
+
+    def best_by_view(self, scores: AnyArray) -> AnyArray:
+        return xp.concatenate([part.max(axis=-1) for part in self.split(scores, "shares")], axis=-1)
+
+
+class Views(NamedTuple):
+    """The views are the columns, then ``Basis.pairs``, then all the joined columns together."""
+
+    search: Search
+    directions: Any  # ``Dense`` or ``Factored``, each of unit length or zero
+    rows: AnyArray  # all, or a sample of them
+    sample: AnyArray  # the directions on those rows, scaled as if they were all
+
+
+@dispatch("is_factor", "size", host=True)
+def build_views(
+    basis: Basis, points: AnyArray, space: NullSpace, is_factor: tuple[bool, ...], size: int
+) -> Views:
+    """``points`` are ``positions_and_scores``. Arrays over all rows are padded to ``size``."""
+    n, scale = len(points), space.feature_scale
+    if n <= DENSE_ROWS:
+        rows, on_null = np.arange(n), None
+    else:
+        order = sorted_rows(points[:, basis.n_columns :][:, : basis.n_joined])
+        ordered = in_order(order, size, points, scale, space.basis)
+        blockwise, rows = Blockwise(basis, ordered[0]), order[spaced(n, DENSE_ROWS)]
+        on_null = to_numpy(blockwise.sums(ordered[1][None] * ordered[2].T)).astype(float)
+
+    stretch, null_basis = (n / len(rows)) ** 0.5, xp.take(space.basis, rows, 0)
+    raw = basis.families(xp.take(points, rows, 0))
+    features = xp.hstack([each.reshape(len(rows), -1) for each in raw])
+    features *= xp.take(scale, rows)[:, None]
+    on_null = matmul(null_basis.T, features) if on_null is None else on_null
+    lengths = stretch * xp.sqrt((features**2).sum(axis=0) + 1e-20)
+    features = (features - matmul(null_basis, on_null)) * (stretch / lengths)[None]
+
+    families, maps, sample, start = [], [], [], 0
+    for place, (_, n_views, width) in enumerate(each.shape for each in raw):
+        part = slice(start, start := start + n_views * width)
+        own = features[:, part].reshape(-1, n_views, width).swapaxes(0, 1)
+        gram, length = matmul(own.swapaxes(1, 2), own), lengths[part].reshape(n_views, width, 1)
+        if place == 0:
+            family, mapping = _of_columns(gram, length, basis, np.array(is_factor), space.dof)
+        elif place == len(raw) - 1:
+            degrees = basis.joint_terms[1].sum(axis=1)
+            family, mapping = _descent(gram, degrees[None] ** -4, JOINT_PATH, space.dof)
+        else:
+            decay = np.array([[1, 1 / 16, 1 / 16, 1 / 81]])[:, :width]
+            family, mapping = _descent(gram, decay, PAIR_PATH, space.dof)
+        families.append(family)
+        maps.append(mapping / length)
+        sample.append(matmul(own, mapping).swapaxes(0, 1).reshape(len(rows), -1))
+
+    vectors = xp.hstack(sample)
+    if n <= DENSE_ROWS:
+        directions: Any = Dense(pad(vectors, size, axis=0), pad(space.basis, size, axis=0))
+    else:
+        weights = _block_diagonal(maps)
+        directions = Factored.of(blockwise, weights, matmul(on_null, weights), order, *ordered[1:])
+    return Views(Search(tuple(families)), directions, rows, vectors)
+
+
+def _descent(
+    gram: AnyArray, decay: AnyArray, path: dict[int, float], dof: AnyArray
+) -> tuple[Family, AnyArray]:
+    """Views that descend along ``path``, and the map from their features to their directions.
+
+    An eigenvalue is its feature's ``decay``, times what earlier features and the null leave of it.
+    """
+    n_views, width = gram.shape[:2]
+    factor = xp.linalg.cholesky(gram + RIDGE * np.eye(width)[None])
+    left = xp.diagonal(factor, axis1=1, axis2=2) ** 2
+    kept = left > 3 * RIDGE
+    kept &= xp.cumsum(kept.astype(left.dtype), axis=1) <= xp.maximum(
+        dof / 4, xp.minimum(dof / 2, 16)
+    )
+    eigenvalues = xp.where(kept, decay * left, 0)
+    eigenvalues /= xp.maximum(eigenvalues.max(axis=1, keepdims=True), 1e-15)
+    steps = np.array(list(path), np.int32)
+    weights = shrinkage(eigenvalues.ravel(), steps).reshape(-1, n_views, width).swapaxes(0, 1) ** 2
+    shares = np.tile(np.array(list(path.values())) / n_views, (n_views, 1))
+    mapping = _unit_length(xp.linalg.inv(factor).swapaxes(1, 2), gram, kept)
+    return Family(eigenvalues, weights, shares, np.tile(steps, (n_views, 1))), mapping
+
+
+def _of_columns(
+    gram: AnyArray, length: AnyArray, basis: Basis, is_factor: np.ndarray, dof: AnyArray
+) -> tuple[Family, AnyArray]:
+    """A column's directions are its polynomials, its cosines and some bumps. Its statistics are
+    the path on the cosines, a step on the polynomials, each bump, and each band of 3 cosines."""
+    n_views, frequency = len(gram), np.arange(1.0, basis.n_cosines + 1)
+    decay = np.where(is_factor[:, None], 1.0, frequency[None] ** -4)
+    waves, to_waves = _descent(gram[:, DEGREE:, DEGREE:], decay, COLUMN_PATH, dof)
+    powers, to_powers = _descent(gram[:, :DEGREE, :DEGREE], decay[:, :DEGREE], {1: 1.0}, dof)
+
+    centres = (np.arange(N_BUMPS) + 0.5) / N_BUMPS
+    angles = np.pi * frequency[:, None]
+    to_bumps = (np.exp(-((angles * BUMP_WIDTH / 2) ** 2)) * np.cos(angles * centres))[None]
+    to_bumps = to_bumps * length[:, DEGREE:] / length[:, DEGREE:].max(axis=1, keepdims=True)
+    left = (to_bumps * matmul(gram[:, DEGREE:, DEGREE:], to_bumps)).sum(axis=1)
+    kept = (left > 0.03) & (dof >= LEAST_DOF_FOR_BUMPS)
+    to_bumps = _unit_length(to_bumps, gram[:, DEGREE:, DEGREE:], kept)
+
+    middles = frequency[2:-1]
+    bands = (abs(middles[:, None] - frequency) <= 1)[None] * xp.sign(
+        stop_gradient(waves.eigenvalues)
+    )[:, None]
+    bumps = np.eye(N_BUMPS)[None] * kept.astype(left.dtype)[:, None]
+    width = DEGREE + basis.n_cosines + N_BUMPS
+    blocks = [
+        (waves.weights, DEGREE),
+        (powers.weights, 0),
+        (bumps, width - N_BUMPS),
+        (bands, DEGREE),
+    ]
+    weights = [xp.pad(w, ((0, 0), (0, 0), (at, width - at - w.shape[2]))) for w, at in blocks]
+    shares = np.r_[
+        list(COLUMN_PATH.values()),
+        POLYNOMIAL_SHARE,
+        np.full(N_BUMPS, BUMPS_SHARE / N_BUMPS),
+        BANDS_SHARE / (middles * (1 / middles).sum()),
+    ]
+    portion = np.where(np.arange(n_views) < basis.n_joined, 1 / basis.n_joined, EXTRA_SHARE)
+    steps = np.r_[list(COLUMN_PATH), 1, np.full(N_BUMPS, 3**8), 2 * middles**4].astype(np.int32)
+    eigenvalues = pad(xp.hstack([powers.eigenvalues, waves.eigenvalues]), width)
+    family = Family(
+        eigenvalues,
+        xp.concatenate(weights, 1),
+        np.outer(portion, shares),
+        np.tile(steps, (n_views, 1)),
+    )
+    of_waves = xp.pad(xp.concatenate([to_waves, to_bumps], 2), ((0, 0), (0, 0), (DEGREE, 0)))
+    return family, xp.concatenate([pad(to_powers, width), of_waves], 1)
+
+
+def _unit_length(mapping: AnyArray, gram: AnyArray, kept: AnyArray) -> AnyArray:
+    squares = (mapping * matmul(gram, mapping)).sum(axis=1)
+    return mapping * xp.where(kept, xp.where(kept, squares, 1) ** -0.5, 0)[:, None]
+
+
+def _block_diagonal(maps: list[AnyArray]) -> AnyArray:
+    blocks = []
+    for each in maps:
+        n_views, height, width = each.shape
+        spread = np.eye(n_views)[:, None, :, None] * each[:, :, None]
+        blocks.append(spread.reshape(n_views * height, n_views * width))
+    ends = np.cumsum([block.shape[1] for block in blocks])
+    return xp.vstack(
+        [
+            xp.pad(b, ((0, 0), (end - b.shape[1], ends[-1] - end)))
+            for b, end in zip(blocks, ends, strict=True)
+        ]
+    )
