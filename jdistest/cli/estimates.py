@@ -26,6 +26,9 @@ Fingerprint = Annotated[
         help="--column says how often a value was seen, --count-column how many values were.",
     ),
 ]
+Observations = Annotated[
+    bool, Option("--observations", help="Each row is one observation, whatever is beside it.")
+]
 
 
 @app.command()
@@ -38,13 +41,14 @@ def entropy(
     domain_size: Annotated[int | None, Option(help="How many values are possible.")] = None,
     method: Method = None,
     fingerprint: Fingerprint = False,
+    observations: Observations = False,
 ) -> Finding:
     """The entropy, in nats.
 
     Example: jdistest estimate entropy examples/data/doctor_visits.csv --column visits
     --count-column people
     """
-    data = _counts(run, file, column, count_column, fingerprint)
+    data = _counts(run, file, column, count_column, fingerprint, observations)
     result = jd.entropy(data, domain_size=domain_size, **_chosen(method))
     advice = (
         "compare with --method plug_in to see how much the unseen values matter."
@@ -64,13 +68,14 @@ def support(
     min_mass: Annotated[float | None, Option(help="No value is rarer than this.")] = None,
     method: Method = None,
     fingerprint: Fingerprint = False,
+    observations: Observations = False,
 ) -> Finding:
     """How many distinct values there are, seen or not.
 
     Example: jdistest estimate support examples/data/doctor_visits.csv --column visits
     --count-column people
     """
-    data = _counts(run, file, column, count_column, fingerprint)
+    data = _counts(run, file, column, count_column, fingerprint, observations)
     result = jd.support_size(data, min_mass=min_mass, **_chosen(method))
     advice = (
         "try other values of --min-mass to see how much the estimate rests on it."
@@ -122,11 +127,22 @@ def distance(
 
 
 def _counts(
-    run: Run, file: options.File, column: str, count_column: str | None, fingerprint: bool
+    run: Run,
+    file: options.File,
+    column: str,
+    count_column: str | None,
+    fingerprint: bool,
+    observations: bool,
 ) -> Any:
+    from jdistest.cli.inputs import require_labels
+
     if fingerprint:
         return jd.Fingerprint(run.inputs.tally_numbers(file, column, count_column))
-    return run.inputs.tally(file, column, count_column)
+    if count_column is not None:
+        return run.inputs.tally(file, column, count_column)
+    if not observations:
+        run.inputs.require_observations(file, column)
+    return require_labels(run.inputs.tally(file, column, None), column)
 
 
 def _chosen(method: str | None) -> dict[str, Any]:

@@ -1,20 +1,23 @@
 """From the command's files to the library's data and distributions."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager, suppress
+import sys
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import IO, Any
 
 import numpy as np
 import polars as pl
 
-from jdistest.cli.reader.cells import as_label
+from jdistest.cli.reader.formats import MAX_BYTES
 from jdistest.cli.reader.header import UNNAMED_INDEX, has_columns, position
 from jdistest.cli.reader.table import MAX_ROWS, Reading, Table, open_table
 
 MAX_LABELS = 2_000_000
+MAX_COMPANIONS = 20  # columns searched for the other half of a frequency table
 SCIPY_CALL = re.compile(r"\s*(\w+)\((.*)\)\s*")
 
 
@@ -25,6 +28,7 @@ class Inputs:
         self.reading = reading
         self.rows_used = 0
         self.rows_dropped = 0
+        self.dropped: list[str] = []  # which rows and why, a sentence for each sample
         self.notes: list[str] = []
         self._pipes: dict[Path, IO[bytes]] = {}
 
@@ -52,17 +56,39 @@ class Inputs:
     def _tally(
         self, table: Table, values: pl.Series, column: str, count_column: str | None
     ) -> dict[Any, int]:
-        counts = [] if count_column is None else [table.frequencies(count_column)]
-        rows = self._complete(table, values, *counts)
-        weight = pl.col("1").cast(pl.Float64).sum() if counts else pl.len()
+        rows = self._complete(table, [values], count_column)
+        weight = pl.col("1").cast(pl.Float64).sum() if count_column else pl.len()
         totals = rows.group_by("0").agg(weight).sort("0")
         _require_few_labels(len(totals), column)
-        if not counts and len(totals) == len(rows) > 1 and len(table.names) > 1:
+        if not count_column and len(totals) == len(rows) > 1 and len(table.names) > 1:
             self.notes.append(
                 f"Each value of {column!r} occurs once. If this is a frequency table, "
                 "name its counts with --count-column."
             )
-        return {as_label(str(value)): int(count) for value, count in totals.iter_rows()}
+        return {_as_label(str(value)): int(count) for value, count in totals.iter_rows()}
+
+    def require_observations(self, path: Path, column: str) -> None:
+        """Ask about a table of names and abundances, if ``column`` is one of those two."""
+
+        def holds(table: Table, name: str) -> str | None:
+            with suppress(ValueError):
+                if _is_prose(table, name):
+                    return "names" if table.labels(name).drop_nulls().is_unique().all() else None
+                counts = table.counts(name).drop_nulls()
+                return None if (counts.diff()[1:] == 1).all() else "counts"  # not row numbers
+            return None
+
+        with self._open(path, [column]) as table:
+            if len(table.rows) < 2 or not (own := holds(table, column)):
+                return
+            for name in table.names[:MAX_COMPANIONS]:
+                if name != column and (other := holds(table, name)) not in (None, own):
+                    roles = {own: column, other: name}
+                    raise ValueError(
+                        f"is {roles['counts']!r} how often each {roles['names']!r} was seen? If "
+                        f"so, pass --column {roles['names']!r} --count-column {roles['counts']!r}. "
+                        "If each row is one observation, pass --observations."
+                    )
 
     def tally_numbers(
         self, path: Path, column: str, count_column: str | None, *, signed: bool = False
@@ -89,8 +115,7 @@ class Inputs:
         """The distinct pairs of two columns' labels, as two arrays, and how often each occurs."""
         wanted = [x, y] if count_column is None else [x, y, count_column]
         with self._open(path, wanted) as table:
-            columns = [table.labels(x), table.labels(y), *map(table.frequencies, wanted[2:])]
-            rows = self._complete(table, *columns)
+            rows = self._complete(table, [table.labels(x), table.labels(y)], count_column)
             weight = pl.len() if count_column is None else pl.col("2").sum()
             totals = rows.group_by("0", "1").agg(weight.alias("2")).sort("0", "1")
             labels = [_label_array(totals[key], name) for key, name in (("0", x), ("1", y))]
@@ -99,7 +124,7 @@ class Inputs:
     def measurements(self, path: Path, xs: Sequence[str], y: str) -> list[np.ndarray]:
         """Each covariate, as floats or times, and then the response."""
         with self._open(path, [*xs, y]) as table:
-            rows = self._complete(table, *map(table.values, xs), table.numbers(y))
+            rows = self._complete(table, [*map(table.values, xs), table.numbers(y)])
         return [column.to_numpy() for column in rows.iter_columns()]
 
     def columns(
@@ -133,10 +158,9 @@ class Inputs:
         with self._open(path, wanted) as table:
             for names, count_column in samples:
                 read = {name: readers.get(name, Table.values)(table, name) for name in names}
-                counts = [] if count_column is None else [table.frequencies(count_column)]
-                rows = self._complete(table, *read.values(), *counts)
+                rows = self._complete(table, list(read.values()), count_column)
                 frame = pl.DataFrame(dict(zip(read, rows, strict=False)))
-                frames.append(_repeated(frame, rows[:, -1]) if counts else frame)
+                frames.append(_repeated(frame, rows[:, -1]) if count_column else frame)
         return frames
 
     def holds_measurements(self, path: Path, column: str) -> bool:
@@ -156,20 +180,19 @@ class Inputs:
         """
         if SCIPY_CALL.fullmatch(source) and not Path(source).exists():
             return {source.strip(): _frozen(source)}
-        with open_table(Path(source), [column], Reading(decimal=self.reading.decimal), {}) as table:
+        with self._open(Path(source), [column], sheet=None, no_totals=True) as table:
             names = [name for name in table.names if name]
             if names[0] == UNNAMED_INDEX and not _holds_probabilities(table, names[1]):
                 names.pop(0)  # mere row numbers
             key = names.pop(position(names, column) if has_columns(names, [column]) else 0)
-            names = [name for name in names if not table.is_prose(name)]
+            names = [name for name in names if not _is_prose(table, name)]
             if not names:
                 raise ValueError("it needs a column of labels and a column of probabilities.")
-            rows = table.complete(
-                table.labels(key), *(table.numbers(n).fill_null(0) for n in names)
-            )
+            masses = [table.numbers(name).fill_null(0) for name in names]
+            rows = table.complete([table.labels(key), *masses])
             if (repeated := rows["0"].is_duplicated()).any():
                 raise ValueError(f"the label {rows['0'].filter(repeated)[0]!r} has two rows.")
-        labels = [as_label(label) for label in rows["0"]]
+        labels = [_as_label(label) for label in rows["0"]]
         masses = rows.get_columns()[1:]
         return {
             n: dict(zip(labels, mass, strict=True)) for n, mass in zip(names, masses, strict=True)
@@ -181,14 +204,52 @@ class Inputs:
             raise ValueError(f"{source} has the distributions {list(found)}; keep only one.")
         return next(iter(found.values()))
 
-    def _open(self, path: Path, wanted: Sequence[str]) -> AbstractContextManager[Table]:
-        return open_table(path, wanted, self.reading, self._pipes)
+    @contextmanager
+    def _open(self, path: Path, wanted: Sequence[str], **changes: Any) -> Iterator[Table]:
+        """The table at a path, in a pipe or at ``book#sheet``. Errors in the block name it."""
+        name, reading = (
+            "standard input" if str(path) == "-" else path,
+            self.reading._replace(**changes),
+        )
+        if str(path) == "-" or path.is_fifo():
+            self._pipes[path] = self._pipes.get(path) or _spool(path)  # it can be read only once
+            path = Path(self._pipes[path].name)
+        elif "#" in path.name and not path.exists():
+            book, _, sheet = path.name.rpartition("#")
+            path, reading = path.with_name(book), reading._replace(sheet=sheet)
+        try:
+            with open_table(path, wanted, reading) as table:
+                yield table
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+        note = f"{name} was read as {table.encoding}; if its labels look wrong, pass --encoding."
+        if table.encoding and note not in self.notes:
+            self.notes.append(note)
 
-    def _complete(self, table: Table, *columns: pl.Series) -> pl.DataFrame:
-        rows = table.complete(*columns)
+    def _complete(
+        self, table: Table, columns: list[pl.Series], count_column: str | None = None
+    ) -> pl.DataFrame:
+        counts = None if count_column is None else table.counts(count_column)
+        rows = table.complete(columns, counts)
         self.rows_used += len(rows)
-        self.rows_dropped += table.dropped
+        if lost := len(table.rows) - len(rows):
+            self.rows_dropped += lost
+            gaps = table.gaps(columns if counts is None else [*columns, counts])
+            self.dropped.append(f"Dropped {lost:,} of {len(table.rows):,} rows: {gaps}.")
         return rows
+
+
+def require_labels(tally: dict[Any, int], column: str) -> dict[Any, int]:
+    """Refuse a tally of fractional numbers that seldom repeat, where only labels make sense."""
+    is_fractional = any(isinstance(label, float) for label in tally)
+    alone = sum(count == 1 and not isinstance(label, str) for label, count in tally.items())
+    if is_fractional and 2 * alone > sum(tally.values()):
+        raise ValueError(
+            f"{column!r} looks like measurements, as its fractional values seldom repeat, but this "
+            "command is for labels. Round or bin the values first; or if each is a label, give a "
+            "frequency table with --count-column."
+        )
+    return tally
 
 
 def require_one_spelling(first: Collection[Any], second: Collection[Any]) -> None:
@@ -202,6 +263,27 @@ def require_one_spelling(first: Collection[Any], second: Collection[Any]) -> Non
                 )
 
 
+def _spool(path: Path) -> IO[bytes]:
+    out = NamedTemporaryFile()  # noqa: SIM115
+    with sys.stdin.buffer if str(path) == "-" else path.open("rb") as pipe:
+        while out.tell() <= MAX_BYTES and (block := pipe.read(2**20)):
+            out.write(block)
+    out.flush()
+    return out
+
+
+def _as_label(text: str) -> int | float | str:
+    """A number if that is how it would be typed, so that 10 sorts after 9 and 007 stays."""
+    if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text):
+        return int(text)
+    return float(text) if re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d+|(\.\d+)?e-\d+)", text) else text
+
+
+def _is_prose(table: Table, name: str) -> bool:
+    """Whether no cell even resembles a number, as in a column of remarks."""
+    return not table.labels(name).str.contains(r"^\W*\d").any()
+
+
 def _repeated(frame: pl.DataFrame, counts: pl.Series) -> pl.DataFrame:
     if not 0 < (total := counts.cast(pl.Float64).sum()) <= MAX_ROWS:
         raise ValueError(f"the counts add up to {total:,.0f}; give 1 to {MAX_ROWS:,} measurements.")
@@ -209,7 +291,7 @@ def _repeated(frame: pl.DataFrame, counts: pl.Series) -> pl.DataFrame:
 
 
 def _holds_probabilities(table: Table, name: str) -> bool:
-    return not table.is_prose(name) and abs(float(table.numbers(name).sum()) - 1) < 0.01
+    return not _is_prose(table, name) and abs(float(table.numbers(name).sum()) - 1) < 0.01
 
 
 def _frozen(source: str) -> Any:
@@ -238,7 +320,7 @@ def _label_array(column: pl.Series, name: str) -> np.ndarray:
     distinct = column.unique()
     _require_few_labels(len(distinct), name)
     codes = column.cast(pl.Enum(distinct)).to_physical().to_numpy()
-    return np.fromiter(map(as_label, distinct), object)[codes]
+    return np.fromiter(map(_as_label, distinct), object)[codes]
 
 
 def _require_few_labels(count: int, column: str) -> None:

@@ -45,6 +45,8 @@ def analysis(work: Callable[..., Finding]) -> Callable[..., None]:
         sheet: options.Sheet = None,
         decimal: options.Decimal = None,
         date_format: options.DateFormat = None,
+        encoding: options.Encoding = None,
+        no_totals: options.NoTotals = False,
         **own: Any,
     ) -> None:
         if plot is not None and plot.suffix.lower() not in PLOT_SUFFIXES:
@@ -58,7 +60,7 @@ def analysis(work: Callable[..., Finding]) -> Callable[..., None]:
             from jdistest.cli.reader.table import Reading
 
             device = start_jax()
-            run = Run(Inputs(Reading(sheet, decimal, date_format)), seed)
+            run = Run(Inputs(Reading(sheet, decimal, date_format, encoding, no_totals)), seed)
             try:
                 finding = work(run, **own)
             except ValueError as error:
@@ -100,13 +102,19 @@ def _in_words(finding: Finding, run: Run, device: str) -> str:
     dropped = f", {inputs.rows_dropped:,} dropped for missing values" * bool(inputs.rows_dropped)
     circumstances = f"Rows: {inputs.rows_used:,} used{dropped}. Seed: {run.seed}. Device: {device}."
     notes = [f"Note: {note}" for note in inputs.notes]
-    return "\n".join([str(finding.result), *notes, circumstances, f"Next: {finding.advice}"])
+    verdict, *details = str(finding.result).split("\n")
+    lines = [verdict, *inputs.dropped, *details, *notes, circumstances, f"Next: {finding.advice}"]
+    return "\n".join(lines)
 
 
 def _as_json(finding: Finding, run: Run, device: str) -> str:
     fields = {"verdict": str(finding.result).partition("\n")[0], **finding.result.to_dict()}
     fields |= {"rows_used": run.inputs.rows_used, "rows_dropped": run.inputs.rows_dropped}
-    fields |= {"input_notes": run.inputs.notes, "seed": run.seed, "device": device}
+    fields |= {
+        "input_notes": run.inputs.dropped + run.inputs.notes,
+        "seed": run.seed,
+        "device": device,
+    }
     return json.dumps(_finite(fields), allow_nan=False)
 
 

@@ -84,7 +84,7 @@ def _read(path: Path) -> None:
     from jdistest.cli.inputs import Inputs
     from jdistest.cli.reader.table import Reading
 
-    Inputs(Reading()).measurements(path, ["x"], "y")
+    Inputs(Reading()).columns(path, ["x", "y"])
 
 
 def reading() -> Iterator[str]:

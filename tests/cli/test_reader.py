@@ -44,9 +44,9 @@ def dates(first, second, third):
 def assert_reads_clean(path, reading=Reading()):  # noqa: B008
     inputs = Inputs(reading)
     assert inputs.tally(path, "label", "n") == TALLY
-    days, sizes = inputs.measurements(path, ["day"], "size")
-    assert days.tolist() == DAYS.tolist()
-    assert sizes.tolist() == SIZES
+    days, sizes = inputs.columns(path, ["day", "size"], numeric=["size"])
+    assert days.to_list() == DAYS.tolist()
+    assert sizes.to_list() == SIZES
     assert inputs.rows_dropped == 0
 
 
@@ -107,7 +107,7 @@ def test_saved_differently_reads_the_same(save, content):
         (CLEAN.replace("1200", "-2"), "row 3, column 'n'.*negative"),
         (CLEAN.replace("1200", "0.5"), "row 3, column 'n'.*not a whole number"),
         (CLEAN + ",Total,1217.625,1207\n", "row 5 looks like totals"),
-        (CLEAN + ",Total,1217.625,\n\nSource: a survey\n", "row 5 looks like totals"),
+        (CLEAN + ",Total,1217.625,\n\n,Source: a survey\n", "row 5 looks like totals"),
         (CLEAN.replace("n\n", "n\n,All,,1207\n", 1), "row 2 looks like totals"),
         (CLEAN + "a,Total,,1200\nb,Total,,7\n", "row 5 looks like totals"),
         (dates("12/31/68", "12/31/69", "12/31/70"), "row 3, column 'day'.*four digits"),
@@ -117,8 +117,9 @@ def test_saved_differently_reads_the_same(save, content):
         (dates("02/01/2024", "03/01/2024", "03/02/2024"), "row 2, column 'day'.*--date-format"),
         (CLEAN.replace("café", '"café'), "quote"),
         (b"PK\x03\x04 truncated", "no readable xlsx"),
+        (b"\xd0\xcf\x11\xe0\x81\x8d\x00", "no readable xlsx or xls"),
         (b"PAR1 truncated", "cannot be read"),
-        (b"\xd0\xcf\x11\xe0\x81\x8d\x00", "not CSV"),
+        (b"%PDF-1.4\n\x00\x01", "not CSV, but application/pdf"),
     ],
 )
 def test_faults_are_named(save, content, message):
@@ -129,16 +130,16 @@ def test_faults_are_named(save, content, message):
 def test_options_settle_what_is_ambiguous(save):
     assert_reads_clean(save(CLEAN.replace("1200", '"1,200"')), Reading(decimal="."))
     path = save(dates("02/01/2024", "03/01/2024", "03/02/2024"))
-    days, _ = Inputs(Reading(date_format="%m/%d/%Y")).measurements(path, ["day"], "size")
-    assert days[0] == np.datetime64("2024-02-01")
+    days, _ = Inputs(Reading(date_format="%m/%d/%Y")).columns(path, ["day", "size"])
+    assert days.to_numpy()[0] == np.datetime64("2024-02-01")
 
 
 def test_the_suggested_date_format_works(save):
     path = save(dates("02-01-2024 10:00", "03-01-2024 10:00", "03-02-2024 10:00"))
     with pytest.raises(ValueError, match="--date-format '%d-%m-%Y'"):
         assert_reads_clean(path)
-    days, _ = Inputs(Reading(date_format="%d-%m-%Y")).measurements(path, ["day"], "size")
-    assert days[0] == np.datetime64("2024-01-02T10:00")
+    days, _ = Inputs(Reading(date_format="%d-%m-%Y")).columns(path, ["day", "size"])
+    assert days.to_numpy()[0] == np.datetime64("2024-01-02T10:00")
     with pytest.raises(ValueError, match="does not match --date-format"):
         assert_reads_clean(path, Reading(date_format="%d/%m/%Y"))
 
@@ -146,7 +147,7 @@ def test_the_suggested_date_format_works(save):
 @pytest.mark.parametrize("content", ["x\ty\n0,5\t987\n1,5\t1.234\n", "x;y\n0.5;987\n1.5;1,234\n"])
 def test_another_column_can_put_the_decimal_mark_in_doubt(save, content):
     with pytest.raises(ValueError, match=r"row 3, column 'y'.*--decimal"):
-        Inputs(Reading()).measurements(save(content), ["x"], "y")
+        Inputs(Reading()).columns(save(content), ["x", "y"])
 
 
 @pytest.mark.parametrize(
@@ -158,7 +159,7 @@ def test_a_label_may_equal_its_columns_name(save, above):
 
 def test_floats_are_one_label_however_they_were_saved(save):
     tally = Inputs(Reading()).tally(save("v\n1.0\n2.5\nNA\n"), "v", None)
-    assert tally == {1: 1, "2.5": 1, "NA": 1}
+    assert tally == {1: 1, 2.5: 1, "NA": 1}
     with pytest.raises(ValueError, match="'TRUE' and the other 'True'"):
         Inputs(Reading()).tally_against(save("v\nTRUE\n"), "v", None, [{"True": 1.0}])
 
@@ -208,8 +209,12 @@ def test_standard_input(monkeypatch):
 
 def test_missing_values_are_dropped_and_counted(save):
     inputs = Inputs(Reading())
-    x, y = inputs.measurements(save("x,y\n1,2\n2,\n\nNA,3\n4,nan\n5,6\n"), ["x"], "y")
-    assert (x.tolist(), y.tolist(), inputs.rows_dropped) == ([1, 5], [2, 6], 3)
+    x, y = inputs.columns(save("x,y\n1,2\n2,\n\nNA,3\n4,nan\n5,6\n"), ["x", "y"])
+    assert (x.to_list(), y.to_list(), inputs.rows_dropped) == ([1, 5], [2, 6], 3)
+    assert inputs.dropped == [
+        "Dropped 3 of 5 rows: 'x' is NA in 1 (first in row 5); "
+        "'y' is empty or nan in 2 (first in row 3)."
+    ]
 
 
 def test_one_column_keeps_its_commas_and_its_labels(save):

@@ -1,1 +1,1 @@
-"""The one reader of users' files: CSV, TSV, xlsx, Parquet and standard input."""
+"""The one reader of users' files: CSV, TSV, workbooks and Parquet."""

@@ -1,29 +1,28 @@
 """Turn a column of typed text into numbers, dates or labels, and never guess between readings."""
 
 import re
+from collections.abc import Collection
 
 import polars as pl
 
-MISSING = ["na", "n/a", "#n/a", "nan", "null", "none"]  # in numbers and dates, not in labels
+MISSING = "(?i)^(na|#?n/a|nan|null|none)$"  # in numbers and dates, not in labels
 DATE_FORMATS = [
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y", "%Y-%m", "%b %Y", "%b %d, %Y"),
     *(f"%{a}{mark}%{b}{mark}%{year}" for a, b in ("dm", "md") for mark in "/-" for year in "Yy"),
     *("%y-%m-%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%B %d, %Y"),
 ]
 TIME_FORMATS = ["", " %H:%M", " %H:%M:%S%.f", " %H:%M:%S%.f%#z", " %I:%M %p", " %I:%M:%S %p"]
+COMPACT_DATES = {6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}  # by their digits
+UNCOMPUTED = "=(formula)"  # stands in a workbook's cell that has no value yet
 
 
 class BadCell(ValueError):
-    """The first cell that ``faulty`` marks; the table adds its row and column."""
-
-    def __init__(self, cells: pl.Series, faulty: pl.Series, problem: str) -> None:
-        self.index = int(faulty.arg_true()[0])
-        super().__init__(f"{str(cells[self.index])[:60]!r} {problem}")
+    """Carries a message and the faulty cells' marks; the table adds the first one's place."""
 
 
 def refuse(cells: pl.Series, faulty: pl.Series, problem: str) -> None:
     if faulty.any():
-        raise BadCell(cells, faulty, problem)
+        raise BadCell(f"{str(cells.filter(faulty)[0])[:60]!r} {problem}", faulty)
 
 
 def refuse_ranges(cells: pl.Series, suspect: pl.Series) -> None:
@@ -33,35 +32,37 @@ def refuse_ranges(cells: pl.Series, suspect: pl.Series) -> None:
     refuse(cells, suspect & ranges, f"stands for several values; {advice}")
 
 
-def shows_decimal_mark(cells: pl.Series, mark: str) -> bool:
-    """Whether some cell is a number in which ``mark`` cannot separate thousands."""
-    number = rf"^[+-]?(0[{mark}]\d+|\d+[{mark}](\d{{1,2}}|\d{{4,}}))$"
-    return cells.str.contains(number).any()
+def likely_decimal(head: pl.DataFrame, separator: str | None) -> str | None:
+    """The decimal mark that a file's first rows show, where it cannot separate thousands."""
+    shapes = {m: rf"^[+-]?(0[{m}]\d+|\d+[{m}](\d{{1,2}}|\d{{4,}}))$" for m in ".,"}
+    shown = [m for m in ".," if any(each.str.contains(shapes[m]).any() for each in head)]
+    return ("," if shown == [","] else None) if separator == ";" else None if "," in shown else "."
 
 
 def are_numbers(cells: pl.Series) -> bool:
     """Whether most cells are numbers, or are distinct and start like one, as "5.2 kg" does."""
-    if cells.dtype.is_numeric():
-        return True
-    text = _without_missing(cells).drop_nulls()
+    text = _without_missing(cells.drop_nulls().gather_every(len(cells) // 10**5 + 1)).drop_nulls()
     plain = text.str.contains(r"^[-+−]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?$").sum()
     return 2 * max(plain, text.filter(text.str.contains(r"^\W*\d")).n_unique()) > len(text)
 
 
 def to_numbers(cells: pl.Series, decimal: str | None, likely: str | None) -> pl.Series:
-    """Floats, with null for missing values.
-
-    ``decimal`` is the user's decimal mark. ``likely`` is the mark that the kind of file makes
-    safe to assume where a cell such as ``1.234`` reads both ways.
-    """
-    if cells.dtype.is_numeric():
-        numbers = cells.cast(pl.Float64).fill_nan(None)
-    else:
-        numbers = cells.cast(pl.Float64, strict=False)
-        plain = numbers.null_count() == cells.null_count() and (decimal or likely) == "."
-        numbers = numbers.fill_nan(None) if plain else _localised(cells, decimal, likely)
+    """Floats, null where missing. ``decimal`` is the user's decimal mark, and ``likely`` the one
+    that is safe to assume where a cell such as ``1.234`` reads both ways."""
+    numbers = cells.cast(pl.Float64, strict=False)
+    plain = numbers.null_count() == cells.null_count() and (decimal or likely) == "."
+    is_read = plain or cells.dtype.is_numeric()
+    numbers = numbers.fill_nan(None) if is_read else _localised(cells, decimal, likely)
     refuse(cells, numbers.is_infinite(), "is infinite; correct it or leave the cell empty.")
     return numbers
+
+
+def to_counts(cells: pl.Series, decimal: str | None, likely: str | None, signed: bool) -> pl.Series:
+    numbers = to_numbers(cells, decimal, likely)
+    refuse(cells, numbers != numbers.floor(), "is not a whole number.")
+    refuse(cells, (numbers < 0) & (not signed), "is negative, so it is no count.")
+    refuse(cells, numbers.abs() > 2**53, "is over the limit of 2**53.")
+    return numbers.cast(pl.Int64)
 
 
 def _localised(cells: pl.Series, decimal: str | None, likely: str | None) -> pl.Series:
@@ -91,19 +92,19 @@ def _read_with(text: pl.Series, mark: str) -> pl.Series:
 
 def to_dates(cells: pl.Series, date_format: str | None) -> pl.Series | None:
     """Times, with null for missing values, or None if the column does not start with one."""
-    if cells.dtype.is_numeric():
-        return None
-    head = _without_missing(cells.drop_nulls().head(1000)).drop_nulls().head(1)
+    head = _without_missing(cells.drop_nulls().head(1000)).drop_nulls().str.strip_suffix(".0")
     if head.is_empty():
         return None
+    if (compact := COMPACT_DATES.get(len(head[0]))) and head.str.contains(r"^(1[89]|20)\d+$").all():
+        are_dates = _read_dates(head, compact).null_count() <= len(head) // 10  # allows for typos
+        date_format = compact if are_dates else date_format
     looks_like_one = re.search(r"\d[-/.]\d.*[-/.]|^\d{4}-|[a-zA-Z]{3}.*\d\d", head[0])
     days = [date_format] if date_format else DATE_FORMATS if looks_like_one else []
-    fitting = [day for day in days if not _read_dates(head, day).has_nulls()]
-    if not fitting and date_format and looks_like_one:
-        refuse(cells, cells == head[0], f"does not match --date-format {date_format}")
-    if not fitting:
+    fitting = [day for day in days if not _read_dates(head[:1], day).has_nulls()]
+    if not fitting and not (date_format and looks_like_one):
         return None
-    text = _without_missing(cells)
+    text = _without_missing(cells).str.strip_suffix(".0")
+    refuse(cells, text.is_not_null() & (not fitting), f"does not match --date-format {date_format}")
     readings = {day: _read_dates(text, day) for day in fitting}
     day, *others = sorted(readings, key=lambda each: readings[each].null_count())
     best = readings[day]
@@ -111,17 +112,11 @@ def to_dates(cells: pl.Series, date_format: str | None) -> pl.Series | None:
     for other in (each for each in others if readings[each].null_count() == best.null_count()):
         advice = f"pass --date-format '{day}' or --date-format '{other}'"
         refuse(cells, best != readings[other], f"reads as two different dates; {advice}")
-    if "%y" in day:
-        _refuse_split_century(cells, best.dt.year())
-    return best
-
-
-def _refuse_split_century(cells: pl.Series, years: pl.Series) -> None:
-    """Two digits are read as 1970 to 2069, which would put the year 69 a century after 70."""
-    seen = years.drop_nulls().unique().sort().to_numpy()
-    gaps = seen[1:] - seen[:-1]
-    if gaps.size and gaps.max() >= 100 - (seen[-1] - seen[0]):
+    # Two digits are read as 1970 to 2069, which would put the year 69 a century after 70.
+    seen = (years := best.dt.year()).drop_nulls().unique().sort()
+    if "%y" in day and (seen.diff() >= 100 - (seen[-1] - seen[0])).any():
         refuse(cells, years == seen[-1], "may lie in either century; write years with four digits.")
+    return best
 
 
 def _read_dates(text: pl.Series, day_format: str) -> pl.Series:
@@ -136,16 +131,20 @@ def _read_dates(text: pl.Series, day_format: str) -> pl.Series:
 
 
 def _without_missing(cells: pl.Series) -> pl.Series:
-    return cells.set(cells.str.contains(f"(?i)^({'|'.join(MISSING)})$"), None)
+    text = cells.cast(pl.String)
+    return text.set(text.str.contains(MISSING), None)
 
 
-def to_labels(cells: pl.Series) -> pl.Series:
-    """Labels as typed, except that 3.0 is 3 in a column that was saved from floats."""
+def to_labels(cells: pl.Series, decimal: str | None, listed: Collection | None) -> pl.Series:
+    """Labels as typed, except that a number with decimals has one spelling: 1.00 is 1."""
     text = cells.cast(pl.String).str.normalize("NFC")
-    floats = rf"^(-?\d+\.\d+|(?i){'|'.join(MISSING)})$"
-    return text.str.strip_suffix(".0") if text.str.contains(floats).all() else text
-
-
-def as_label(text: str) -> int | str:
-    """An integer if that is how it would be typed, so that 10 sorts after 9 and 007 stays."""
-    return int(text) if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) else text
+    typeset = text.set(~text.str.contains(r"^(−[\d.]+|[０-９]+)$"), None)
+    text = typeset.str.normalize("NFKC").str.replace("−", "-").fill_null(text)
+    shape = rf"^-?(0|[1-9]\d*)?([.{decimal or ''}]\d+([eE][+-]?\d+)?|[eE][+-]\d+)$"
+    number = text.set(~text.str.contains(shape), None).str.replace(",", ".")
+    number = number.cast(float, strict=False)
+    number = number.set(number.abs() >= 2**53, None).set(number == 0, 0.0)  # long ids; -0.0
+    labels = number.cast(pl.String).str.strip_suffix(".0").fill_null(text)
+    if listed is not None:
+        refuse_ranges(labels, ~labels.is_in([each for each in listed if isinstance(each, str)]))
+    return labels

@@ -1,145 +1,130 @@
 """Each file format as a lazy grid of cells below its header."""
 
 import csv
-import sys
-import warnings
+import io
+import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from tempfile import NamedTemporaryFile
-from typing import IO, Any, NamedTuple
-from zipfile import BadZipFile
+from typing import Any, NamedTuple
+from zipfile import ZipFile, is_zipfile
 
+import chardet
 import polars as pl
-from charset_normalizer import from_bytes
+from python_calamine import CalamineError, load_workbook
+from xopen import xopen
 
+from jdistest.cli.reader.cells import UNCOMPUTED
 from jdistest.cli.reader.header import HEAD_ROWS, Header, find_header, find_separator, has_columns
 from jdistest.cli.reader.quotes import with_regular_quotes
 
-MAX_BYTES = 4 * 10**9
-MAX_WORKBOOK_BYTES = 200 * 10**6
+MAX_BYTES = 4 * 10**9  # unpacked
 MAX_COLUMNS = 20_000
-SAMPLE_BYTES = 2**26  # decide the encoding from these; the library holds four copies
-ENCODINGS = {"utf_8": "utf-8-sig", "utf_16": "utf-16", "cp1252": "cp1252"}  # strictest first
+SAMPLE_BYTES = 2**26  # decide the encoding from these
+# What spreadsheets save. With every known encoding on offer, a lone £ or ° is misread.
+ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "koi8-r"]
+ENCODINGS += [*(f"cp{page}" for page in [*range(1250, 1258), 932, 949]), "gb18030", "big5"]
+PRIOR = {"Windows-1252": 2}  # a few Spanish or Italian labels otherwise tie with other code pages
+FORMULA = rb'<c (r="\w+")(?![^>]*t="str")[^>]*><f[^>]*(/>|>[^<]*</f>)(<v ?/>|<v>%b</v>)?</c>'
 
 
 class Grid(NamedTuple):
     cells: pl.LazyFrame  # columns "0", "1", ...; for text, one more catches overlong rows
     header: Header
-    separator: str | None  # None where numbers were stored as numbers
+    separator: str | None = None  # None where numbers were stored as numbers
+    encoding: str | None = None  # if it had to be guessed
 
 
 def open_grid(
-    path: Path,
-    wanted: Sequence[str],
-    sheet: str | None,
-    scratch: Path,
-    pipes: dict[Path, IO[bytes]],
+    path: Path, wanted: Sequence[str], sheet: str | None, encoding: str | None, copy: Path
 ) -> Grid:
-    """Open ``path``, or standard input for ``-``. The content decides the format."""
-    if str(path) == "-" or path.is_fifo():
-        pipes[path] = pipes.get(path) or _spool(path)  # a pipe can be read only once
-        path = Path(pipes[path].name)
-    _require_size(path, MAX_BYTES)
+    """The content decides the format. Text and workbooks are written to ``copy`` as CSV."""
+    _require_size(path.stat().st_size)
     with path.open("rb") as file:
         magic = file.read(4)
     if magic == b"PAR1":
         return _parquet(path)
-    if magic == b"PK\x03\x04":
-        return _workbook(path, wanted, sheet, scratch / "table.csv")
-    return _text(path, wanted, scratch / "table.csv")
+    if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+        try:
+            return _workbook(path, wanted, sheet, copy)
+        except CalamineError as error:
+            raise ValueError(f"it is no readable xlsx or xls ({error}); save it as CSV.") from None
+    return _text(path, wanted, encoding, copy)
 
 
-def _spool(path: Path) -> IO[bytes]:
-    out = NamedTemporaryFile()  # noqa: SIM115
-    with sys.stdin.buffer if str(path) == "-" else path.open("rb") as pipe:
-        while out.tell() <= MAX_BYTES and (block := pipe.read(2**20)):
-            out.write(block)
-    out.flush()
-    return out
-
-
-def _require_size(path: Path, limit: int) -> None:
-    if path.stat().st_size > limit:
-        raise ValueError(
-            f"the file is over the limit of {limit // 10**6:,} MB for its format; keep only the "
-            "columns you need, or give a frequency table."
-        )
+def _require_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise ValueError(f"it is over the limit of {MAX_BYTES / 1e9:g} GB; keep fewer columns.")
 
 
 def _parquet(path: Path) -> Grid:
     frame = pl.scan_parquet(path, glob=False, hive_partitioning=False)
     names = frame.collect_schema().names()
-    cells = frame.select(pl.nth(index).alias(str(index)) for index in range(len(names)))
-    return Grid(cells, Header(-1, names), None)
+    return Grid(frame.rename({name: str(i) for i, name in enumerate(names)}), Header(-1, names))
 
 
-def _text(path: Path, wanted: Sequence[str], copy: Path) -> Grid:
-    with path.open(encoding=_encoding(path)) as text:
+def _text(path: Path, wanted: Sequence[str], encoding: str | None, copy: Path) -> Grid:
+    with xopen(path, "rb", threads=0) as file:
+        sample = file.read(SAMPLE_BYTES)
+    fits = chardet.detect_all(sample, True, max_bytes=SAMPLE_BYTES, include_encodings=ENCODINGS)
+    found = max(fits, key=lambda fit: fit["confidence"] * PRIOR.get(fit["encoding"] or "", 1))
+    guess = (found["encoding"] or "").lower()
+    used = "utf-8-sig" if "utf-8" in guess else encoding or guess.replace("ascii", "utf-8")
+    if not used:
+        raise ValueError(f"this is not CSV, but {found['mime_type']}; save it as CSV in UTF-8.")
+    with xopen(path, "rt", threads=0, encoding=used) as text, copy.open("wb") as out:
         head = list(islice(text, HEAD_ROWS))
         separator, header = find_separator(head, wanted)
-        with copy.open("w", encoding="utf-8", newline="") as out:
-            out.writelines(with_regular_quotes(head, text, separator, len(header.names)))
-    return Grid(_scan(copy, separator, header), header, separator)
+        for block in with_regular_quotes(head, text, separator, len(header.names)):
+            out.write(block.encode())
+            _require_size(out.tell())
+    guessed = None if encoding or used.startswith("utf") else used
+    return Grid(_scan(copy, separator, header), header, separator, guessed)
 
 
-def _encoding(path: Path) -> str:
-    with path.open("rb") as file:
-        sample = file.read(SAMPLE_BYTES) + file.readline(SAMPLE_BYTES)
-    sample += b"\0" * (len(sample) % 2)  # a UTF-16 line ends on half a character
-    # Tables are not prose, so the library's ranking by likeness to prose is switched off.
-    matches = from_bytes(sample, cp_isolation=list(ENCODINGS), threshold=100)
-    if not matches:
-        raise ValueError("this is not CSV, TSV, xlsx or Parquet; save it as CSV in UTF-8.")
-    return ENCODINGS[min((match.encoding for match in matches), key=list(ENCODINGS).index)]
-
-
-def _workbook(path: Path, wanted: Sequence[str], sheet: str | None, copy: Path) -> Grid:
-    from openpyxl import load_workbook
-
-    _require_size(path, MAX_WORKBOOK_BYTES)
-    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-        try:
-            book = load_workbook(file, read_only=True, data_only=True)
-        except (BadZipFile, KeyError, OSError):
-            raise ValueError("this is a zip archive but no readable xlsx workbook.") from None
-        name, header = _find_sheet({each.title: each for each in book.worksheets}, wanted, sheet)
-        with copy.open("w", encoding="utf-8", newline="") as out:
-            csv.writer(out, lineterminator="\n").writerows(_rows(book[name]))
-    return Grid(_scan(copy, ",", header), header, None)
-
-
-def _rows(sheet: Any) -> Iterator[list[str]]:
-    sheet.reset_dimensions()  # some programs record a wrong extent
-    for row in sheet.iter_rows(values_only=True):
-        yield ["" if cell is None else str(cell) for cell in row]
-
-
-def _find_sheet(
-    sheets: dict[str, Any], wanted: Sequence[str], chosen: str | None
-) -> tuple[str, Header]:
-    if chosen is not None and chosen not in sheets:
-        raise ValueError(f"there is no sheet {chosen!r}; the sheets are {list(sheets)}.")
-    heads = {name: list(islice(_rows(sheets[name]), HEAD_ROWS)) for name in sheets}
-    headers = {
-        name: find_header(rows, wanted)
-        for name, rows in heads.items()
-        if chosen in (None, name) and any(map(any, rows))
-    }
+def _workbook(path: Path, wanted: Sequence[str], chosen: str | None, copy: Path) -> Grid:
+    book = load_workbook(_with_formulas_marked(path) if is_zipfile(path) else path)
+    if not (names := [name for name in book.sheet_names if chosen in (None, name)]):
+        raise ValueError(f"there is no sheet {chosen!r}; the sheets are {book.sheet_names}.")
+    sheets = {name: book.get_sheet_by_name(name, load_merged_cells=True) for name in names}
+    heads = {name: [*islice(_rows(each), HEAD_ROWS)] for name, each in sheets.items() if each.start}
+    headers = {k: find_header(rows, wanted) for k, rows in heads.items() if any(map(any, rows))}
     if not headers:
         raise ValueError("the sheet is empty.")
     fitting = [name for name, header in headers.items() if has_columns(header.names, wanted)]
     if len(fitting) > 1:
         raise ValueError(f"the sheets {fitting} all fit; choose one with --sheet or as FILE#SHEET.")
     name = (fitting or list(headers))[0]
-    return name, headers[name]
+    with copy.open("w", encoding="utf-8", newline="") as out:
+        csv.writer(out, lineterminator="\n").writerows(_rows(sheets[name]))
+    return Grid(_scan(copy, ",", headers[name]), headers[name])
+
+
+def _with_formulas_marked(path: Path) -> io.BytesIO:
+    """Calamine cannot tell a formula that was never computed from an empty cell, or from the 0
+    that XlsxWriter stores while it asks for the workbook to be computed on opening."""
+    with ZipFile(path) as book, ZipFile(marked := io.BytesIO(), "w") as out:
+        _require_size(sum(part.file_size for part in book.infolist()))
+        parts = {name: book.read(name) for name in book.namelist()}
+        value = b"0?" if b'fullCalcOnLoad="1"' in parts.get("xl/workbook.xml", b"") else b""
+        mark = rb'<c \1 t="str"><v>%b</v></c>' % UNCOMPUTED.encode()
+        for name, part in parts.items():
+            out.writestr(name, re.sub(FORMULA % value, mark, part) if b"</f>" in part else part)
+    return io.BytesIO(marked.getvalue())
+
+
+def _rows(sheet: Any) -> Iterator[list[str]]:
+    """The cells as text. One that is merged over several rows stands in each."""
+    left, above = (sheet.start or (0, 0))[1], list[str]()
+    merged = {(i + 1, j) for (a, j), (b, _) in sheet.merged_cell_ranges for i in range(a, b)}
+    for i, row in enumerate(sheet.iter_rows(preserve_errors=True)):
+        text = [str(x).removesuffix(".0") if type(x) is float else str(x) for x in row]
+        yield (above := [above[j] if (i, j + left) in merged else x for j, x in enumerate(text)])
 
 
 def _scan(path: Path, separator: str, header: Header) -> pl.LazyFrame:
     if len(header.names) > MAX_COLUMNS:
-        raise ValueError(
-            f"it has {len(header.names):,} columns, over the limit of {MAX_COLUMNS:,}."
-        )
+        raise ValueError(f"its columns are over the limit of {MAX_COLUMNS:,}; keep fewer.")
     return pl.scan_csv(
         path,
         has_header=False,

@@ -3,7 +3,6 @@
 import csv
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,7 +11,6 @@ SEPARATORS = ",;\t|"
 NO_SEPARATOR = "\x1f"  # for one column, whose commas belong to the values
 UNNAMED_INDEX = "(index)"
 NUMBER = re.compile(r"\W*\d")  # how one starts
-
 Row = Sequence[str]
 
 
@@ -44,11 +42,9 @@ def position(names: Row, wanted: str) -> int:
 
 def find_header(rows: Sequence[Row], wanted: Sequence[str]) -> Header:
     """The row that names every wanted column, or failing that the first full row."""
-    filled = [index for index, row in enumerate(rows) if _filled(row)]
-    if not filled:
+    if not (filled := [index for index, row in enumerate(rows) if _filled(row)]):
         raise ValueError("the file is empty.")
-    naming = [index for index in filled if wanted and has_columns(rows[index], wanted)]
-    if not naming:
+    if not (naming := [i for i in filled if wanted and has_columns(rows[i], wanted)]):
         return _first_full_row(rows, filled)
     while len(naming) > 1 and _is_title(rows[naming[0] : naming[1]], rows[naming[1]]):
         naming.pop(0)
@@ -86,15 +82,21 @@ def find_separator(lines: Sequence[str], wanted: Sequence[str]) -> tuple[str, He
     def merit(separator: str) -> tuple[bool, int, int]:
         rows = split[separator]
         names = find_header(rows, wanted).names if any(map(_filled, rows)) else []
-        alike = Counter(map(len, rows))[len(names)] if len(names) > 1 else 0
+        alike = [*map(len, rows)].count(len(names)) if len(names) > 1 else 0
         return has_columns(names, wanted), alike, len(names)
 
-    split = {
-        separator: list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-        for separator in SEPARATORS
-    }
+    split = {s: list(csv.reader(lines, delimiter=s, skipinitialspace=True)) for s in SEPARATORS}
     separator = max(SEPARATORS, key=merit)
     header = find_header(split[separator], wanted)
+    below = [row for row in split[separator][header.row + 1 :] if _filled(row)]
+    firsts = {row[0] for row in below if len(row) == len(header.names) + 1 > 2}
+    # If the last column is wanted, it is not empty, so empty last cells are not part of it.
+    is_padded = has_columns(wanted, header.names[-1:]) and not _filled([row[-1] for row in below])
+    if len(firsts) == len(below) > 0 and not is_padded:
+        raise ValueError(
+            "each row has one cell more than the header. If the first cells are row names, as R "
+            f"writes them, start the header with {separator!r}; if not, end it with one."
+        )
     return (separator if len(header.names) > 1 else NO_SEPARATOR), header
 
 

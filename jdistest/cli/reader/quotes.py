@@ -40,6 +40,5 @@ def _rows(
 
 
 def _holds_rows(cell: str, separator: str, width: int) -> bool:
-    inner = cell.split("\n")[1:-1]
-    are_full = len(inner) > 1 and all(line.count(separator) >= width - 1 for line in inner)
-    return are_full or cell.endswith(END)
+    full = [line.count(separator) >= width - 1 for line in cell.split("\n")[1:-1]]
+    return (len(full) > 1 and all(full)) or cell.endswith(END)
