@@ -6,21 +6,32 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 
+from jdistest.core.checks import Key
 from jdistest.core.data import Data
+from jdistest.core.points import Points
 from jdistest.plots.canvas import DATA, MODEL, literal, prepared
-from jdistest.plots.counts import read_one
 from jdistest.selection.choose import read_epsilon, referee
 from jdistest.selection.table import scheffe_table
 
 MAX_NAMED, MAX_PLAYERS = 25, 4096
 
 
-def matches(data: Data, hypotheses: Any, axis: Axes | None = None, *, epsilon: float) -> Axes:
-    """Who beats whom, in either order of play. A row without a loss survives."""
-    read_one(data)
+def matches(
+    data: Data | Points,
+    hypotheses: Any,
+    axis: Axes | None = None,
+    *,
+    epsilon: float,
+    key: Key | None = None,
+    n_draws: int | None = None,
+) -> Axes:
+    """Who beats whom, in either order of play. A row without a loss survives. For densities, give
+    the ``key`` and ``n_draws`` that `select` had."""
     if len(hypotheses) > MAX_PLAYERS:
         raise ValueError(f"hypotheses has {len(hypotheses):,} rows; plot at most {MAX_PLAYERS:,}.")
-    table = scheffe_table(data, hypotheses)
+    table = scheffe_table(data, hypotheses, key=key, n_draws=n_draws)
+    if table.valid.ndim:
+        raise ValueError(f"data is a batch of shape {table.valid.shape}; plot one data set.")
     played = referee(table.own - table.rival, table.own - table.empirical, read_epsilon(epsilon))
     first_wins, second_wins = map(np.asarray, played)
     beats = first_wins | second_wins.T
@@ -31,8 +42,8 @@ def matches(data: Data, hypotheses: Any, axis: Axes | None = None, *, epsilon: f
     axis = prepared(axis, title, "opponent", "hypothesis")
     colours = ListedColormap([MODEL, "#EEEEEE", DATA])
     image = axis.imshow(outcomes, cmap=colours, vmin=-1.5, vmax=1.5, interpolation="nearest")
-    key = axis.figure.colorbar(image, ax=axis, shrink=0.5, aspect=8)
-    key.set_ticks([-1, 0, 1], labels=["loses", "ties", "wins"])
+    bar = axis.figure.colorbar(image, ax=axis, shrink=0.5, aspect=8)
+    bar.set_ticks([-1, 0, 1], labels=["loses", "ties", "wins"])
     if len(beats) <= MAX_NAMED:
         names = range(len(beats)) if table.names is None else table.names.tolist()
         ticks = [literal(name, 20) for name in names]

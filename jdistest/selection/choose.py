@@ -6,15 +6,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jdistest.core.checks import Scalar, number, poison, require
+from jdistest.core.checks import Key, Scalar, number, poison, require
 from jdistest.core.data import Data
-from jdistest.core.distributions import Distribution
 from jdistest.core.execution import AnyArray, dispatch, entry_point
 from jdistest.core.numerics import X64_HINT, float_dtype
+from jdistest.core.points import Points
 from jdistest.core.results import Result, hidden
 from jdistest.selection.masses import play, rounding
-from jdistest.selection.problem import read_problem
-from jdistest.selection.stack import Stack
+from jdistest.selection.problem import Hypothesis, read_problem
+from jdistest.selection.sample_size import effective_size
+from jdistest.selection.stack import Masses, Players
 
 TIE_WIDTH = 5  # in units of epsilon: closer hypotheses always tie
 WIN_MARGIN = 1.5  # a winner's mass on the set is this near the data's, or errs on its own side
@@ -26,6 +27,8 @@ class Choice(Result):
     distance: Float[Array, "*batch"]  # between the two hypotheses
     epsilon: Float[Array, "*batch"]
     sample_size: Float[Array, "*batch"] = hidden()
+    n_draws: Float[Array, "*batch"] = hidden()  # behind the hypotheses' own masses, or infinite
+    fixed_error: Float[Array, "*batch"] = hidden()  # of those masses
 
     def describe(self) -> str:
         if not self.tie:
@@ -34,10 +37,14 @@ class Choice(Result):
             verdict = f"A tie: the hypotheses are within {TIE_WIDTH} epsilon of each other."
         else:
             verdict = "A tie: the data lie between the hypotheses, and near neither."
-        risk = max(2 * math.exp(-float(self.sample_size * self.epsilon**2) / 2), 1e-15)
+        size = float(effective_size(self.sample_size, self.n_draws))
+        slack = max(float(self.epsilon / 2 - self.fixed_error), 0)
+        risk = max(2 * math.exp(-2 * size * slack**2), 1e-15)
+        mass_error = slack * math.sqrt(size / self.n_draws) + self.fixed_error
+        reach = (TIE_WIDTH + 1) * self.epsilon + 2 * mass_error
         guarantee = (
             f"If one is within {self.epsilon:.3g} of the truth, the one returned is within "
-            f"{(TIE_WIDTH + 1) * self.epsilon:.3g}, except with probability {risk:.2g}."
+            f"{reach:.3g}, except with probability {risk:.2g}."
             if risk < 1
             else f"{self.sample_size:,.0f} draws are too few for a guarantee at this epsilon."
         )
@@ -45,18 +52,28 @@ class Choice(Result):
 
 
 @entry_point
-def choose(data: Data, first: Distribution, second: Distribution, *, epsilon: Scalar) -> Choice:
+def choose(
+    data: Data | Points,
+    first: Hypothesis,
+    second: Hypothesis,
+    *,
+    epsilon: Scalar,
+    key: Key | None = None,
+    n_draws: int | None = None,
+) -> Choice:
     """Decide between two distributions on ``A = {x : first(x) > second(x)}``.
 
     They tie if ``first(A) - second(A) <= 5ε``. Otherwise the first wins if the share of the draws
     in ``A`` is above ``first(A) - 1.5ε``, the second wins if it is below ``second(A) + 1.5ε``, and
     else they tie. If one is within ``ε`` of the truth in total variation, the one returned is
-    within ``6ε``, except with probability ``2 exp(-mε²/2)`` for ``m`` draws.
+    within ``6ε``, except with probability ``2 exp(-mε²/2)`` for ``m`` draws. For densities, the
+    printed guarantee allows for the error of their own masses too.
 
     Args:
-        data: samples ``(..., m)``, ``Counts``, or a mapping from label to count.
-        first, second: arrays of probabilities, mappings, or frozen SciPy distributions.
+        data: as in `select`.
+        first, second: arrays of probabilities, mappings, frozen SciPy distributions, or densities.
         epsilon: ε, the accuracy.
+        key, n_draws: for densities, as in `select`.
 
     Returns:
         The ``index`` of the winner, whether they ``tie``, and their ``distance``.
@@ -69,25 +86,28 @@ def choose(data: Data, first: Distribution, second: Distribution, *, epsilon: Sc
     (1, False)
     """
     epsilon = read_epsilon(epsilon)
-    problem = read_problem(data, {"first": first, "second": second})
+    problem = read_problem(data, {"first": first, "second": second}, key=key, n_draws=n_draws)
     choice = _choose(problem.stack, problem.frequencies, problem.sizes, problem.valid, epsilon)
     return jax.tree.map(problem.unpad, choice)
 
 
 @dispatch()
 def _choose(
-    stack: Stack, frequencies: jax.Array, sizes: jax.Array, valid: jax.Array, epsilon: jax.Array
+    stack: Players, frequencies: jax.Array, sizes: jax.Array, valid: jax.Array, epsilon: jax.Array
 ) -> Choice:
     valid &= jnp.isfinite(epsilon)
     matches = play(stack, frequencies, jnp.zeros((), int))
     distance = jnp.broadcast_to(matches.gap[1], valid.shape)
     first_wins, second_wins = referee(distance, matches.own_excess[:, 1], epsilon)
+    n_draws, error = (stack.n_draws, stack.error) if isinstance(stack, Masses) else (math.inf, 0)
     choice = Choice(
         index=second_wins.astype(int),
         tie=~(first_wins | second_wins),
         distance=distance,
         epsilon=jnp.full_like(sizes, epsilon),
         sample_size=sizes,
+        n_draws=jnp.full_like(sizes, n_draws),
+        fixed_error=jnp.full_like(sizes, error),
     )
     return poison(choice, valid)
 

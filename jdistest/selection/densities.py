@@ -1,14 +1,220 @@
-"""Hypotheses that are densities."""
+"""Hypotheses that are densities: ``Density``, and other libraries' distributions, which are known
+by their interfaces."""
 
+import inspect
+import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
-from jdistest.core.execution import PyTree, static
+from jdistest.core.checks import require_concrete
+from jdistest.core.execution import AnyArray, PyTree, static
+
+POINTS_AT_ONCE = 128  # against every kernel of an estimate
 
 
 class Density(PyTree):
-    """A hypothesis: ``log_prob(points (m, d)) -> (m,)`` and ``sample(key, m) -> (m, d)``."""
+    """A hypothesis that can be evaluated and drawn from.
+
+    Args:
+        log_prob: takes points ``(m, d)`` to their normalised log densities ``(m,)``, which are
+            ``-inf`` outside the support.
+        sample: takes a JAX key and a number ``m`` to independent draws ``(m, d)``. If they are
+            whole numbers, such as sequences of tokens, ``log_prob`` gets whole numbers too.
+
+    Nearest equivalent: a subclass of ``scipy.stats.rv_continuous``.
+
+    >>> def normal(mean):
+    ...     return jd.Density(
+    ...         lambda x: jax.scipy.stats.norm.logpdf(x, mean).sum(axis=1),
+    ...         lambda key, m: mean + jax.random.normal(key, (m, 2)),
+    ...     )
+    >>> points = np.random.default_rng(0).normal(1, size=(50, 2))
+    >>> int(jd.select(points, [normal(0.0), normal(1.0)], key=0).index)
+    1
+    """
 
     log_prob: Callable[[jax.Array], jax.Array] = static()
     sample: Callable[[jax.Array, int], jax.Array] = static()
+
+
+class HasLogProb(Protocol):
+    """NumPyro's and Distrax's distributions."""
+
+    def log_prob(self, value: Any, /) -> Any: ...
+
+
+class HasLogPdf(Protocol):
+    """SciPy's."""
+
+    def logpdf(self, x: Any, /) -> Any: ...
+
+
+AnyDensity: TypeAlias = Density | HasLogProb | HasLogPdf
+
+
+@dataclass(frozen=True)
+class Model:
+    """Any density, behind one interface."""
+
+    name: str  # as the user would write it
+    shape: tuple[int, ...]  # of one point
+    is_discrete: bool
+    log_prob: Callable[[AnyArray], AnyArray]  # (m, *shape) -> (m,)
+    sample: Callable[[jax.Array, int], AnyArray]
+    cdf: Callable[[np.ndarray], np.ndarray] | None = None
+    quantile: Callable[[np.ndarray], np.ndarray] | None = None  # may be rough
+
+    def log_density(self, points: AnyArray) -> AnyArray:
+        """At flattened points ``(m, d)``."""
+        given = points.reshape(len(points), *self.shape)
+        logs = self.log_prob(given)
+        if np.shape(logs) not in [(len(given),), (len(given), 1)]:
+            raise ValueError(
+                f"the log_prob of {self.name} gave shape {np.shape(logs)} for points of shape "
+                f"{given.shape}; return one number for each point, as by summing over its axes."
+            )
+        return logs.reshape(-1).astype(float)
+
+    def draw(self, key: jax.Array, size: int) -> AnyArray:
+        """Flattened points ``(size, d)``."""
+        points = self.sample(key, size)
+        if np.shape(points) != (size, *self.shape):
+            raise ValueError(
+                f"the sample of {self.name} gave shape {np.shape(points)} when asked for {size:,} "
+                "draws; return a row for each draw."
+            )
+        return points.reshape(size, -1).astype(int if self.is_discrete else float)
+
+
+def is_density(value: Any) -> bool:
+    if hasattr(value, "logpdf") and hasattr(value, "pmf"):  # SciPy's new kind has both
+        return not np.any(value.pmf(value.median()) > 0)
+    return hasattr(value, "logpdf") or hasattr(value, "log_prob")
+
+
+def read_model(name: str, value: Any) -> Model:
+    if not is_density(value):
+        raise ValueError(
+            f"{name} gives probabilities of labels, but other hypotheses are densities; make all "
+            "of one kind, as with jdistest.Density."
+        )
+    if hasattr(value, "event_shape"):
+        return _from_jax_library(name, value)
+    if hasattr(value, "log_prob"):
+        return _from_functions(name, value)
+    if hasattr(value, "resample"):
+        return _from_kde(name, value)
+    return (_from_univariate if hasattr(value, "support") else _from_multivariate)(name, value)
+
+
+def _is_whole(points: Any) -> bool:
+    return not jnp.issubdtype(points.dtype, jnp.floating)
+
+
+def _from_functions(name: str, density: Density) -> Model:
+    points = density.sample(jax.random.key(0), 2)
+    like_own = jnp.asarray if isinstance(points, jax.Array) else np.asarray
+
+    def log_prob(points: AnyArray) -> AnyArray:
+        return density.log_prob(like_own(points))
+
+    return Model(name, points.shape[1:], _is_whole(points), log_prob, density.sample)
+
+
+def _from_jax_library(name: str, law: Any) -> Model:
+    if tuple(law.batch_shape):
+        raise ValueError(
+            f"{name} is a batch of distributions, of shape {tuple(law.batch_shape)}; list them one "
+            "by one, or make it one distribution of vectors with Independent."
+        )
+    seed = "seed" if "seed" in inspect.signature(law.sample).parameters else "key"
+
+    def sample(key: jax.Array, size: int) -> jax.Array:
+        return law.sample(**{seed: key}, sample_shape=(size,))
+
+    def log_prob(points: AnyArray) -> jax.Array:
+        # A rival's draws may well lie outside the support. NumPyro warns of that.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Out-of-support")
+            logs = law.log_prob(points := jnp.asarray(points))
+        # Distrax states no support, and gives NaN outside it.
+        inside = law.support(points) if hasattr(law, "support") else ~jnp.isnan(logs)
+        return jnp.where(inside, logs, -np.inf)
+
+    points = jax.eval_shape(lambda: sample(jax.random.key(0), 1))
+    return Model(name, points.shape[1:], _is_whole(points), log_prob, sample)
+
+
+def _from_univariate(name: str, law: Any) -> Model:
+    try:
+        low, _ = law.support()
+    except TypeError:
+        raise ValueError(f"{name} has no parameters; freeze it, as in gamma(2).") from None
+    if np.ndim(low) or np.isnan(low):
+        raise ValueError(f"{name} has invalid or array parameters; give it valid scalars.")
+    if hasattr(law, "rvs"):
+        draw, quantile = lambda size, rng: law.rvs(size=size, random_state=rng), law.ppf
+    else:
+        draw, quantile = lambda size, rng: law.sample(size, rng=rng), law.icdf
+    return _on_host(name, (), law.logpdf, draw, cdf=law.cdf, quantile=quantile)
+
+
+def _from_multivariate(name: str, law: Any) -> Model:
+    shape = np.shape(law.rvs(size=2, random_state=0))[1:]
+    lists_points_last = any(each in type(law).__name__ for each in ("dirichlet", "wishart"))
+    return _on_host(
+        name,
+        shape,
+        lambda points: law.logpdf(np.moveaxis(points, 0, -1) if lists_points_last else points),
+        lambda size, rng: law.rvs(size=size, random_state=rng),
+    )
+
+
+def _from_kde(name: str, kde: Any) -> Model:
+    from scipy.special import ndtr, ndtri
+
+    centres, bandwidth = kde.dataset[0], np.sqrt(kde.covariance[0, 0])
+
+    def cdf(x: np.ndarray) -> np.ndarray:
+        parts = np.array_split(x[:, None], 1 + len(x) // POINTS_AT_ONCE)
+        return np.concatenate([ndtr((part - centres) / bandwidth) @ kde.weights for part in parts])
+
+    def quantile(levels: np.ndarray) -> np.ndarray:
+        return np.quantile(centres, levels) + bandwidth * ndtri(levels)
+
+    return _on_host(
+        name,
+        (kde.d,),
+        lambda points: kde.logpdf(points.T),
+        lambda size, rng: kde.resample(size, rng).T,
+        **{"cdf": cdf, "quantile": quantile} if kde.d == 1 else {},
+    )
+
+
+def _on_host(
+    name: str,
+    shape: tuple[int, ...],
+    logpdf: Callable[[np.ndarray], Any],
+    draw: Callable[[int, np.random.Generator], Any],
+    **more: Any,
+) -> Model:
+    message = (
+        f"{name} is SciPy's, which JAX cannot trace; call this outside jit and vmap, or give the "
+        "hypothesis as a jdistest.Density in JAX."
+    )
+
+    def log_prob(points: AnyArray) -> np.ndarray:
+        require_concrete(message, points)
+        with np.errstate(all="ignore"):
+            return np.atleast_1d(logpdf(np.asarray(points, float)))
+
+    def sample(key: jax.Array, size: int) -> np.ndarray:
+        require_concrete(message, words := jax.random.key_data(key))
+        return np.reshape(draw(size, np.random.default_rng(words.tolist())), (size, *shape))
+
+    return Model(name, shape, False, log_prob, sample, **more)

@@ -15,7 +15,7 @@ from jax import lax
 
 from jdistest.core.execution import block_cells, matmul
 from jdistest.core.numerics import float_dtype, fori_loop, map_blocks
-from jdistest.selection.stack import Stack
+from jdistest.selection.stack import Masses, Players, Stack
 
 FEW_TERMS = 2**16  # up to here a plain sum is quick enough, and much quicker to compile
 CPU_UNROLL = 8  # symbols added per visit to the sums; more rows collide in the L1 cache
@@ -37,15 +37,17 @@ def rounding() -> float:
     return 4 * float(jnp.finfo(float_dtype()).eps)
 
 
-def row_cost(stack: Stack, n_sets: int, n_rows: int) -> tuple[int, int]:
+def row_cost(stack: Players, n_sets: int, n_rows: int) -> tuple[int, int]:
     """The cells of memory that one row of the table takes, and how many rows make a block."""
     n, k = stack.shape
     cells = n + k if n_sets == 1 else n * k + n_sets * (n + k)
     return cells, min(n_rows, max(1, block_cells() // cells))
 
 
-def own_excess(stack: Stack, frequencies: jax.Array, index: jax.Array, at_once: int) -> jax.Array:
+def own_excess(stack: Players, frequencies: jax.Array, index: jax.Array, at_once: int) -> jax.Array:
     """``h_i(A_ij) - p(A_ij)`` as ``(sets, k)``, where ``at_once`` such rows are being vmapped."""
+    if isinstance(stack, Masses):
+        return play(stack, frequencies, index).own_excess
     player = stack.column(index)
     residuals = player.mass.T - frequencies
     if len(frequencies) > 1:
@@ -57,8 +59,12 @@ def own_excess(stack: Stack, frequencies: jax.Array, index: jax.Array, at_once: 
     return sum_symbols(term, player, stack, residuals.T, at_once=at_once)[None]
 
 
-def play(stack: Stack, frequencies: jax.Array, index: jax.Array, at_once: int = 1) -> Matches:
+def play(stack: Players, frequencies: jax.Array, index: jax.Array, at_once: int = 1) -> Matches:
     """Both orders of every match of one hypothesis."""
+    if isinstance(stack, Masses):
+        seen, own = frequencies.reshape(-1, *stack.shape), stack.own[index]
+        away = stack.own[None, :, index] - seen[:, :, index]
+        return Matches(own[None] - seen[:, index], away, own - stack.rival[index])
     player = stack.column(index)
 
     def gap_term(player: Stack, rivals: Stack) -> jax.Array:

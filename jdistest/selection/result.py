@@ -17,13 +17,14 @@ class Selection(Result):
     score: Float[Array, "*batch"]  # the winner's largest error on its Scheffé sets
     lower_bound: Float[Array, "*batch"]  # no hypothesis is closer to the truth
     sampling_error: Float[Array, "*batch"]  # Δ: the data are this close to the truth on every set
+    mass_error: Float[Array, "*batch"]  # of densities' own masses; Δ includes it
     delta: Float[Array, "*batch"]
     sample_size: Float[Array, "*batch"]
     method: str = static(default="")
     n_hypotheses: int = static(default=0)
     epsilon: Float[Array, "*batch"] | None = None
     survivors: Bool[Array, "*batch k"] | None = None
-    pmf: Float[Array, "*batch n"] = hidden()  # the winner
+    pmf: Float[Array, "*batch n"] | None = hidden(default=None)  # the winner, unless a density
     labels: Labels | None = static(hidden=True, default=None)  # of the n symbols
     names: Labels | None = static(hidden=True, default=None)  # of the k hypotheses
 
@@ -83,10 +84,14 @@ class Selection(Result):
             return f"{outcome} With {confidence}, none is within {epsilon:.3g} of the truth."
         if shortfall > 1 + 1e-6:
             needed = math.ceil(shortfall * float(self.sample_size))
-            return f"{outcome} There is no guarantee: this epsilon needs about {needed:,} draws."
+            more = ", and a larger n_draws" * bool(4 * self.mass_error > epsilon)
+            return (
+                f"{outcome} There is no guarantee: this epsilon needs about {needed:,} draws{more}."
+            )
+        reach = (TIE_WIDTH + 1) * epsilon + 2 * self.mass_error
         return (
             f"{outcome} If some hypothesis is within {epsilon:.3g} of the truth, "
-            f"then with {confidence} every survivor is within {(TIE_WIDTH + 1) * epsilon:.3g}."
+            f"then with {confidence} every survivor is within {reach:.3g}."
         )
 
     def summarize(self) -> str:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jdistest.core.checks import number, one_of, whole
+from jdistest.core.execution import AnyArray
 
 Method = Literal["minimum_distance", "tournament"]
 
@@ -61,3 +62,8 @@ def sampling_error(k: jax.Array, sizes: jax.Array, delta: jax.Array) -> jax.Arra
     """``Δ = sqrt(log(2k(k - 1)/δ) / 2m)``, which bounds the error on every set (Hoeffding)."""
     k = k.astype(sizes.dtype)
     return jnp.sqrt((jnp.log(2 * jnp.maximum(k * (k - 1), 1)) - jnp.log(delta)) / (2 * sizes))
+
+
+def effective_size(sizes: AnyArray, n_draws: AnyArray) -> AnyArray:
+    """Hoeffding's bound on the difference of two shares is that on one share of so many draws."""
+    return sizes / (1 + sizes / n_draws)

@@ -17,7 +17,7 @@ from jax import lax
 
 from jdistest.core.numerics import map_blocks, while_loop
 from jdistest.selection.masses import Matches, distances, own_excess, play, rounding, row_cost
-from jdistest.selection.stack import Stack
+from jdistest.selection.stack import Masses, Players, Stack
 
 FINISHED = -1
 GROUP_SIZE = 128  # data sets that vote on shared rows
@@ -58,7 +58,7 @@ def search(
 
     if len(frequencies) >= SHARING_GAIN:
         progress = run(frequencies, progress, max(4, len(frequencies) // SHARING_GAIN))
-    return one_by_one(partial(run, quorum=1), frequencies, progress, cells=stack.values.size)
+    return one_by_one(partial(run, quorum=1), frequencies, progress, cells=stack.size)
 
 
 def one_by_one(function: Callable[..., Any], *batches: Any, cells: int) -> Any:
@@ -80,14 +80,16 @@ def entries(table: jax.Array, columns: jax.Array) -> jax.Array:
     return jnp.take_along_axis(table, columns[:, None], axis=1)[:, 0]
 
 
-def scores_every_row(stack: Stack, n_sets: int) -> bool:
+def scores_every_row(stack: Players, n_sets: int) -> bool:
     """Whether the full table beats a search, which plays a dozen rows at a higher price each."""
+    if isinstance(stack, Masses):
+        return True
     n, k = stack.shape
     return k <= min(16 + 16 * n_sets, 256) or k * k * n * n_sets <= SMALL_TABLE
 
 
 def least_by_table(
-    stack: Stack, frequencies: jax.Array, shortlists: jax.Array
+    stack: Players, frequencies: jax.Array, shortlists: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """The index and score of the best hypothesis on each of ``shortlists (lists, sets, k)``."""
     scores = exact_scores(stack, frequencies, jnp.arange(stack.shape[1]))
@@ -112,7 +114,7 @@ def least_by_search(
     return lax.map(least, shortlists)
 
 
-def exact_scores(stack: Stack, frequencies: jax.Array, rows: jax.Array) -> jax.Array:
+def exact_scores(stack: Players, frequencies: jax.Array, rows: jax.Array) -> jax.Array:
     """The scores ``(sets, rows)`` of some hypotheses."""
     cells, at_once = row_cost(stack, len(frequencies), len(rows))
 

@@ -1,5 +1,6 @@
 """Pick the hypothesis that the data support, with a guarantee that needs none to be true."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, get_args
 
@@ -8,17 +9,18 @@ import jax.numpy as jnp
 from jax import lax
 
 from jdistest.core.batching import fold_vmap, map_groups
-from jdistest.core.checks import Scalar, number, one_of, poison
+from jdistest.core.checks import Key, Scalar, number, one_of, poison
 from jdistest.core.data import Data
 from jdistest.core.execution import AnyArray, dispatch, entry_point, xp
 from jdistest.core.numerics import as_float, map_blocks
+from jdistest.core.points import Points
 from jdistest.selection.choose import read_epsilon
 from jdistest.selection.masses import own_excess, rounding
 from jdistest.selection.problem import Hypotheses, read_problem
 from jdistest.selection.result import Selection
-from jdistest.selection.sample_size import Method, sampling_error
+from jdistest.selection.sample_size import Method, effective_size, sampling_error
 from jdistest.selection.search import GROUP_SIZE, least_by_search, least_by_table, scores_every_row
-from jdistest.selection.stack import Stack
+from jdistest.selection.stack import Masses, Players
 from jdistest.selection.tournament import survivors_by_search, survivors_by_table
 
 TABLE_GROUP_SIZE = 1024  # enough data sets that building a mask costs little beside its product
@@ -26,12 +28,15 @@ TABLE_GROUP_SIZE = 1024  # enough data sets that building a mask costs little be
 
 @entry_point
 def select(
-    data: Data,
+    data: Data | Points,
     hypotheses: Hypotheses,
     *,
     method: Method = "minimum_distance",
     epsilon: Scalar | None = None,
     delta: Scalar = 0.05,
+    key: Key | None = None,
+    n_draws: int | None = None,
+    max_work: float | None = None,
 ) -> Selection:
     """Select among ``k`` distributions by their Scheffé sets ``A_ij = {x : h_i(x) > h_j(x)}``.
 
@@ -45,11 +50,20 @@ def select(
     lose, and the winner is the survivor with the least score, or the best of all if none survives.
     If ``OPT <= ε`` and ``Δ <= ε/2``, every survivor is within ``6ε`` with probability ``1 - δ``.
 
+    A density's own masses come from its CDF or from ``N`` draws, which put ``1/m + 1/N`` in place
+    of ``1/m``. Their error is part of ``Δ``, and a tournament adds twice that error to ``6ε``.
+
     Args:
-        data: samples ``(..., m)``, ``Counts``, or a mapping from label to count.
-        hypotheses: an array ``(k, n)``, or a list or a mapping of distributions.
+        data: samples ``(..., m)``, ``Counts``, or a mapping from label to count; for densities of
+            vectors, an array ``(..., m, d)``, a data frame or ``Points``.
+        hypotheses: an array ``(k, n)``, or a list or a mapping of distributions. Densities may be
+            SciPy's, NumPyro's, Distrax's, or a `Density`.
         method: the rule, as above.
         epsilon, delta: ε, which the tournament needs, and δ, the guarantee's risk.
+        key: a seed or a JAX key; needed by densities, except SciPy's in one dimension.
+        n_draws: ``N``, which asks for draws even where there is a CDF. By default about ``8m``,
+            within 16,384 to 1,048,576.
+        max_work: for densities, as in `scheffe_table`.
 
     Returns:
         The winner's ``index``, ``name``, ``pmf`` and ``score``, and a ``lower_bound`` on ``OPT``.
@@ -61,6 +75,10 @@ def select(
     >>> selection = jd.select({"H": 77, "T": 23}, coins)
     >>> selection.name, round(float(selection.score), 2)
     ('bent', 0.03)
+    >>> from scipy import stats
+    >>> waits = np.random.default_rng(0).gamma(2, size=500)
+    >>> jd.select(waits, {"gamma": stats.gamma(2), "exponential": stats.expon(0, 2)}).name
+    'gamma'
     """
     is_tournament = one_of("method", method, get_args(Method)) == "tournament"
     if is_tournament and epsilon is None:
@@ -70,18 +88,21 @@ def select(
         )
     epsilon = None if epsilon is None else read_epsilon(epsilon)
     delta = number("delta", delta, at_least=1e-30, below=1)
-    problem = read_problem(data, hypotheses, pruned=True)
+    drawing = {"key": key, "n_draws": n_draws, "max_work": max_work}
+    problem = read_problem(data, hypotheses, pruned=True, **drawing)
     arrays = problem.stack, problem.frequencies, problem.sizes, problem.valid
-    result = _select(*arrays, len(problem.table), delta, epsilon if is_tournament else None)
+    result = _select(*arrays, problem.k, delta, epsilon if is_tournament else None)
     result = jax.tree.map(problem.unpad, result)
-    pmf = poison(as_float(xp.asarray(problem.table, like=result.index)[result.index]), result.valid)
-    naming = {"labels": problem.data.labels, "names": problem.names}
-    return replace(result, pmf=pmf, method=method, n_hypotheses=len(problem.table), **naming)
+    if problem.table is not None:
+        pmf = as_float(xp.asarray(problem.table, like=result.index)[result.index])
+        result = replace(result, pmf=poison(pmf, result.valid))
+    naming = {"labels": problem.labels, "names": problem.names}
+    return replace(result, method=method, n_hypotheses=problem.k, **naming)
 
 
 @dispatch()
 def _select(
-    stack: Stack,
+    stack: Players,
     frequencies: jax.Array,
     sizes: jax.Array,
     valid: jax.Array,
@@ -89,31 +110,37 @@ def _select(
     delta: jax.Array,
     epsilon: jax.Array | None,
 ) -> Selection:
-    decide = fold_vmap(_decide, cells=stack.values.size * stack.shape[1] * len(frequencies))
+    decide = fold_vmap(_decide, cells=stack.size * stack.shape[1] * len(frequencies))
     indices, scores, survivors = decide(*lax.stop_gradient(((stack, k, epsilon), frequencies)))
     least, score = (
         _with_gradient(indices[:, i], scores[:, i], stack, frequencies) for i in (0, -1)
     )
+    error, mass_error = sampling_error(k, sizes, delta), jnp.zeros_like(sizes)
+    if isinstance(stack, Masses):
+        error = sampling_error(k, effective_size(sizes, stack.n_draws), delta) + stack.error
+        mass_error += sampling_error(k, stack.n_draws, delta) + stack.error
     # Beyond 10¹¹ draws in float32, rounding would pass for a misfit.
-    error = jnp.maximum(sampling_error(k, sizes, delta), 16 * rounding())
+    error = jnp.maximum(error, 16 * rounding())
     selection = Selection(
         index=indices[:, -1],
         score=score,
         lower_bound=jnp.maximum(least - error, 0),
         sampling_error=error,
+        mass_error=mass_error,
         delta=jnp.full_like(sizes, delta),
         sample_size=sizes,
         epsilon=None if epsilon is None else jnp.full_like(sizes, epsilon),
         survivors=survivors,
-        pmf=jnp.zeros_like(sizes),
     )
     return poison(selection, valid & jnp.isfinite(delta if epsilon is None else delta + epsilon))
 
 
-def _decide(shared: tuple[Stack, jax.Array, Any], frequencies: jax.Array) -> tuple[Any, ...]:
+def _decide(shared: tuple[Any, jax.Array, Any], frequencies: jax.Array) -> tuple[Any, ...]:
     """Indices and scores ``(sets, lists)`` of the best of all, then of any tournament's best
     survivor; and the survivors."""
     stack, k, epsilon = shared
+    find_least: Callable[..., tuple[jax.Array, jax.Array]]
+    find_survivors: Callable[..., jax.Array]
     if scores_every_row(stack, len(frequencies)):
         find_least, find_survivors, size = least_by_table, survivors_by_table, TABLE_GROUP_SIZE
     else:
@@ -128,12 +155,12 @@ def _decide(shared: tuple[Stack, jax.Array, Any], frequencies: jax.Array) -> tup
         indices, scores = find_least(stack, group, jnp.stack(shortlists))
         return indices.T, scores.T, survivors
 
-    return map_groups(decide_group, frequencies, size, stack.values.size)
+    return map_groups(decide_group, frequencies, size, stack.size)
 
 
 @jax.custom_jvp
 def _with_gradient(
-    index: jax.Array, score: jax.Array, stack: Stack, frequencies: jax.Array
+    index: jax.Array, score: jax.Array, stack: Players, frequencies: jax.Array
 ) -> jax.Array:
     """``score``. A search has no derivative, so a gradient replays the one row that matters."""
     return score
@@ -143,11 +170,11 @@ def _with_gradient(
 def _replay_row(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[jax.Array, jax.Array]:
     index, score, stack, frequencies = primals
 
-    def scores(stack: Stack, frequencies: jax.Array) -> jax.Array:
+    def scores(stack: Players, frequencies: jax.Array) -> jax.Array:
         @jax.checkpoint
         def score_one(pair: tuple[jax.Array, jax.Array]) -> jax.Array:
             return abs(own_excess(stack, pair[0][None], pair[1], at_once=1)).max()
 
-        return map_blocks(score_one, (frequencies, index), stack.values.size)
+        return map_blocks(score_one, (frequencies, index), stack.size)
 
     return score, jax.jvp(scores, (stack, frequencies), tangents[2:])[1]

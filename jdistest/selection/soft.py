@@ -1,24 +1,34 @@
 """Minimum-distance selection with every hard step smoothed, so that gradients flow through it."""
 
+import math
+from typing import cast
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from jdistest.core.checks import Scalar, number, poison
-from jdistest.core.data import Data, read_data
-from jdistest.core.distributions import align_all
+from jdistest.core.data import Data
 from jdistest.core.execution import AnyArray, dispatch, entry_point, matmul, stop_gradient, xp
+from jdistest.core.memory import require_memory
 from jdistest.core.numerics import as_float, map_blocks, pad
-from jdistest.selection.problem import Hypotheses, pad_problem
+from jdistest.selection.limits import SOFT_PAIR, require_time
+from jdistest.selection.problem import Hypotheses, has_densities, pad_problem, read_labelled
 from jdistest.selection.stack import Stack
 
 LOG_OF_ZERO = -1000.0  # below the logarithm of every positive float64
+CELL_BYTES = 48  # six arrays of float64, for each hypothesis and each symbol or data set
 
 
 @entry_point
 def soft_select(
-    data: Data, hypotheses: Hypotheses, *, temperature: Scalar, log: bool = False
+    data: Data,
+    hypotheses: Hypotheses,
+    *,
+    temperature: Scalar,
+    log: bool = False,
+    max_work: float | None = None,
 ) -> Float[Array, "*batch k"]:
     """Weights on the hypotheses that tend to `select`'s choice as the temperature ``T`` falls.
 
@@ -32,6 +42,7 @@ def soft_select(
         hypotheses: an array ``(k, n)``, or a list or a mapping of distributions.
         temperature: ``T``.
         log: return the logarithms of the weights, which are exact however small.
+        max_work: as in `scheffe_table`.
 
     Returns:
         Weights ``(..., k)`` that sum to 1. None underflows, so each has a logarithm with a slope.
@@ -44,11 +55,21 @@ def soft_select(
     array([0.01, 0.99], dtype=float32)
     """
     temperature = number("temperature", temperature, at_least=1e-30)
-    problem = pad_problem(*align_all(read_data(data, fractional=True), hypotheses))
+    if has_densities(hypotheses):
+        raise ValueError(
+            "hypotheses are densities, but soft_select takes probabilities of labels; call select, "
+            "or bin the data and give the bins' probabilities."
+        )
+    coded, table, _ = read_labelled(data, hypotheses, fractional=True)
+    n_sets, width = math.prod(coded.batch_shape), table.shape[1]
+    advice = "call select, which plays few pairs"
+    require_time(len(table), width + SOFT_PAIR, max_work, advice)
+    require_memory(len(table), lambda k: CELL_BYTES * k * (width + n_sets), "hypotheses", advice)
+    problem = pad_problem(coded, table)
     n, k = problem.stack.shape
-    logs = pad(pad(_logarithms(problem.table), n, value=LOG_OF_ZERO), k, axis=0)
-    arrays = problem.stack, logs, problem.frequencies
-    return problem.unpad(_weights(*arrays, problem.valid, len(problem.table), temperature, log))
+    logs = pad(pad(_logarithms(table), n, value=LOG_OF_ZERO), k, axis=0)
+    arrays = cast(Stack, problem.stack), logs, problem.frequencies
+    return problem.unpad(_weights(*arrays, problem.valid, problem.k, temperature, log))
 
 
 def _logarithms(table: AnyArray) -> AnyArray:

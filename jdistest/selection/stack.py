@@ -5,7 +5,7 @@ difference may be. Rounding to float32 would tie 1e-50 with 1e-60, and so would 
 that symbol out of the set. Probabilities are therefore compared by their bits, all 64 if need be.
 """
 
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -30,6 +30,10 @@ class Stack(NamedTuple):
         return self.values.shape
 
     @property
+    def size(self) -> int:
+        return self.values.size
+
+    @property
     def mass(self) -> jax.Array:
         """The probabilities in the working precision."""
         if self.low_words is None:
@@ -52,6 +56,27 @@ class Stack(NamedTuple):
     def column(self, index: jax.Array) -> Self:
         """One hypothesis, ``(n, 1)``."""
         return jax.tree.map(lambda leaf: lax.dynamic_index_in_dim(leaf, index, axis=1), self)
+
+
+class Masses(NamedTuple):
+    """What stands for a stack where hypotheses are densities: their masses on each Scheffé set.
+    The frequencies that go with it are the data's, on the same ``k²`` sets."""
+
+    own: jax.Array  # (k, k): h_i(A_ij)
+    rival: jax.Array  # (k, k): h_j(A_ij)
+    n_draws: jax.Array  # of each hypothesis; infinite if none were drawn
+    error: jax.Array  # a bound on what error is not random
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.own.shape
+
+    @property
+    def size(self) -> int:
+        return self.own.size
+
+
+Players: TypeAlias = Stack | Masses
 
 
 def _fits_precision(table: AnyArray) -> bool:

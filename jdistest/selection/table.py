@@ -1,5 +1,6 @@
 """The masses of every ordered pair's Scheffé set."""
 
+import math
 from dataclasses import replace
 from typing import Any, Self
 
@@ -8,15 +9,22 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jdistest.core.checks import poison
-from jdistest.core.data import Data, Labels, read_data
-from jdistest.core.distributions import align_all
+from jdistest.core.checks import Key, poison
+from jdistest.core.data import Data, Labels
 from jdistest.core.execution import dispatch, entry_point, static, to_numpy
-from jdistest.core.numerics import map_blocks
+from jdistest.core.numerics import float_dtype, map_blocks
+from jdistest.core.points import Points
 from jdistest.core.results import Result
+from jdistest.selection.limits import require_table_memory, require_time
 from jdistest.selection.masses import masked_sums, row_cost, sum_symbols
-from jdistest.selection.problem import Hypotheses, pad_problem
-from jdistest.selection.stack import Stack, narrow
+from jdistest.selection.problem import (
+    Hypotheses,
+    density_problem,
+    has_densities,
+    pad_problem,
+    read_labelled,
+)
+from jdistest.selection.stack import Masses, Players, Stack, narrow
 
 
 class ScheffeTable(Result):
@@ -48,7 +56,14 @@ class ScheffeTable(Result):
 
 
 @entry_point
-def scheffe_table(data: Data, hypotheses: Hypotheses) -> ScheffeTable:
+def scheffe_table(
+    data: Data | Points,
+    hypotheses: Hypotheses,
+    *,
+    key: Key | None = None,
+    n_draws: int | None = None,
+    max_work: float | None = None,
+) -> ScheffeTable:
     """The masses of ``A_ij = {x : h_i(x) > h_j(x)}`` for every ordered pair of hypotheses.
 
     ``own[i, j]`` is ``h_i(A_ij)``, ``rival[i, j]`` is ``h_j(A_ij)``, and ``empirical[..., i, j]``
@@ -56,8 +71,9 @@ def scheffe_table(data: Data, hypotheses: Hypotheses) -> ScheffeTable:
     It takes O(k²n) time and O(k² + kn) memory per data set.
 
     Args:
-        data: samples ``(..., m)``, ``Counts``, or a mapping from label to count.
-        hypotheses: an array ``(k, n)``, or a list or a mapping of distributions.
+        data, hypotheses, key, n_draws: as in `select`.
+        max_work: refuse a call that needs more comparisons than this for one data set. The
+            default is about a minute's work.
 
     Returns:
         ``own``, ``rival`` and ``empirical``.
@@ -69,18 +85,34 @@ def scheffe_table(data: Data, hypotheses: Hypotheses) -> ScheffeTable:
     >>> float(table.own[0, 1]), float(table.rival[0, 1]), float(table.empirical[0, 1])
     (0.75, 0.5, 0.75)
     """
-    coded, table, names = align_all(read_data(data), hypotheses)
-    problem = pad_problem(coded, narrow(table))
+    if has_densities(hypotheses):
+        problem = density_problem(data, hypotheses, key, n_draws, max_work)
+    else:
+        coded, table, names = read_labelled(data, hypotheses)
+        advice = "call select, which needs no table"
+        require_table_memory(
+            len(table), math.prod(coded.batch_shape), float_dtype().itemsize, advice
+        )
+        require_time(len(table), table.shape[1], max_work, advice)
+        problem = pad_problem(coded, narrow(table), names)
     own, rival, empirical = _tables(problem.stack, problem.frequencies, problem.valid)
-    own, rival = (to_numpy(each)[: len(table), : len(table)] for each in (own, rival))
-    empirical = problem.unpad(empirical)
-    return ScheffeTable(own=own, rival=rival, empirical=empirical, names=names, valid=coded.valid)
+    own, rival = (to_numpy(each)[: problem.k, : problem.k] for each in (own, rival))
+    empirical, valid = problem.unpad(empirical), problem.unpad(problem.valid)
+    return ScheffeTable(own=own, rival=rival, empirical=empirical, names=problem.names, valid=valid)
 
 
 @dispatch()
-def _tables(stack: Stack, frequencies: jax.Array, valid: jax.Array) -> tuple[jax.Array, ...]:
-    cells, at_once = row_cost(stack, len(frequencies), stack.shape[1])
+def _tables(stack: Players, frequencies: jax.Array, valid: jax.Array) -> tuple[jax.Array, ...]:
+    if isinstance(stack, Masses):
+        own, rival, empirical = stack.own, stack.rival, frequencies.reshape(-1, *stack.shape)
+    else:
+        own, rival, empirical = _sum_rows(stack, frequencies)
+    sound = valid.any()
+    return poison(own, sound), poison(rival, sound), poison(empirical, valid)
 
+
+def _sum_rows(stack: Stack, frequencies: jax.Array) -> tuple[jax.Array, ...]:
+    cells, at_once = row_cost(stack, len(frequencies), stack.shape[1])
     mass = stack.mass
 
     def terms(player: Stack, rivals: Stack, *measures: jax.Array) -> list[jax.Array]:
@@ -97,5 +129,4 @@ def _tables(stack: Stack, frequencies: jax.Array, valid: jax.Array) -> tuple[jax
         return [own, rival, empirical[None]]
 
     own, rival, empirical = map_blocks(row, jnp.arange(stack.shape[1]), cells)
-    sound = valid.any()
-    return poison(own, sound), poison(rival, sound), poison(empirical.swapaxes(0, 1), valid)
+    return own, rival, empirical.swapaxes(0, 1)

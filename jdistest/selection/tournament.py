@@ -13,13 +13,13 @@ from jdistest.core.numerics import map_blocks
 from jdistest.selection.choose import TIE_WIDTH, WIN_MARGIN, referee
 from jdistest.selection.masses import Matches, distances, play, row_cost
 from jdistest.selection.search import FINISHED, Progress, entries, first_where, search
-from jdistest.selection.stack import Stack
+from jdistest.selection.stack import Players, Stack
 
 OUT = -1.0  # the standing of a loser; the others' is their distance from the data
 
 
 def survivors_by_table(
-    stack: Stack, frequencies: jax.Array, entrants: jax.Array, epsilon: jax.Array
+    stack: Players, frequencies: jax.Array, entrants: jax.Array, epsilon: jax.Array
 ) -> jax.Array:
     """Which of ``entrants (sets, k)`` lose no match to any hypothesis."""
     k = stack.shape[1]

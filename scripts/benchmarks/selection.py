@@ -5,12 +5,14 @@ from functools import cache, partial
 
 import jax
 import numpy as np
+from scipy import stats
 
 import jdistest as jd
 from jdistest.selection.search import exact_scores
 from jdistest.selection.stack import stack_hypotheses
 from scripts.harness import in_turns, matmul_rate, peak_gigabytes, seconds
-from tests.reference.selection import bell_grid, mirrored_pairs
+from tests.reference.selection import bell_grid, density_shares, gamma_and_rivals, mirrored_pairs
+from tests.selection.normals import normal_density
 
 DRAWS = 2000
 
@@ -130,3 +132,32 @@ def table() -> Iterator[str]:
         counts = rng.multinomial(DRAWS, hypotheses[0])
         lines = _in_both_precisions(jd.scheffe_table, _numba_loops()[1], counts, hypotheses, 20)
         yield from (f"{name}, {line}" for line in lines)
+
+
+def _plain_select(x, laws, n_draws=2**14):
+    functions, rng = [law.logpdf for law in laws], np.random.default_rng(0)
+    draws = [law.rvs(n_draws, random_state=rng) for law in laws]
+    own = np.array([density_shares(each, functions)[i] for i, each in enumerate(draws)])
+    return [abs(own - density_shares(each, functions)).max(axis=1).argmin() for each in x]
+
+
+def select_densities(sets: int = 1000) -> Iterator[str]:
+    """select among six SciPy densities, 1,000 draws a data set, against plain NumPy with draws."""
+    laws, rng = list(gamma_and_rivals().values()), np.random.default_rng(0)
+    for count in (1, sets):
+        x = rng.gamma(2, size=(count, 1000))
+        plain, ours = in_turns(
+            partial(_plain_select, x, laws), partial(jd.select, x, laws), rounds=3
+        )
+        yield f"{count:,} data sets: {ours * 1e3:.0f} ms; NumPy {plain * 1e3:.0f} ms"
+
+
+def select_densities_under_jit(k: int = 32) -> Iterator[str]:
+    """select among 32 normals in 10 dimensions, 1,000 draws: in JAX under jit, and SciPy's."""
+    x, means = np.random.default_rng(0).normal(size=(1000, 10)), np.linspace(-1, 1, k).tolist()
+    laws = [stats.multivariate_normal([mean] * 10) for mean in means]
+    compiled = jax.jit(
+        partial(jd.select, hypotheses=[normal_density(each, 10) for each in means], key=0)
+    )
+    ours, on_host = in_turns(partial(compiled, x), partial(jd.select, x, laws, key=0), rounds=2)
+    yield f"under jit {ours * 1e3:.0f} ms; SciPy's {on_host * 1e3:.0f} ms"

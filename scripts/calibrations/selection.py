@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 
+import jax
 import numpy as np
+from scipy import stats
 
 import jdistest as jd
-from tests.reference.selection import bell_grid
+from tests.reference.selection import bell_grid, gamma_and_rivals
+from tests.selection.normals import normal_density
 
 TRIALS = 2000
 
@@ -45,3 +48,79 @@ def tournament() -> Iterator[str]:
         coins = np.column_stack([heads, 1 - heads])
         alive = np.asarray(jd.select(counts, coins, method="tournament", epsilon=epsilon).survivors)
         yield f"{size:,} of the {draws:,} draws needed: {np.mean(alive[:, 1] | ~alive[:, 0]):.4f}"
+
+
+def _gamma_panels() -> dict[str, list]:
+    """The truth comes first."""
+    matched = gamma_and_rivals()
+    others = [
+        stats.gamma(2.4, scale=1 / 1.2),
+        stats.lognorm(0.8, scale=1.53),
+        stats.gamma(2, 0, 1.15),
+    ]
+    return {
+        "rivals with its mean and variance": list(matched.values()),
+        "the same, with a half-normal for the Weibull": list(
+            (matched | {"weibull": stats.halfnorm(0, 2.507)}).values()
+        ),
+        "near gammas and a fitted lognormal": [
+            matched["gamma"],
+            *others,
+            stats.expon(0, 2),
+            matched["normal"],
+        ],
+    }
+
+
+def gamma_among_rivals() -> Iterator[str]:
+    """How often 1,000 gamma draws pick the truth among six (target: 0.9 with 2% outliers)."""
+    rng, trials = np.random.default_rng(3), 1000
+    clean = rng.gamma(2, size=(trials, 1000))
+    wild = np.hstack([rng.uniform(20, 100, (trials, 20)), clean[:, 20:]])
+    steps = (np.arange(1000) + 0.5) / 1000
+    for name, laws in _gamma_panels().items():
+        table = jd.scheffe_table(clean[0], laws)
+        yield f"{name}; the nearest is {(table.own - table.rival)[0, 1:].min():.3f} away"
+        for kind, x in [("clean", clean), ("2% outliers", wild)]:
+            drawn = [
+                jd.select(part, laws, key=key, n_draws=2**14).index
+                for key, part in enumerate(np.split(x, 50))
+            ]
+            picks = {
+                "from CDFs": jd.select(x, laws).index,
+                "from draws": np.concatenate(drawn),
+                "likelihood": np.argmax([law.logpdf(x).sum(axis=1) for law in laws], axis=0),
+                "Kolmogorov": np.argmin(
+                    [abs(law.cdf(np.sort(x)) - steps).max(axis=1) for law in laws], axis=0
+                ),
+            }
+            yield f"  {kind}: " + ", ".join(f"{k} {np.mean(v == 0):.3f}" for k, v in picks.items())
+
+
+def densities() -> Iterator[str]:
+    """Failures of the guarantees at δ = 0.05, with fresh draws in every trial. The truth is a
+    standard normal in five dimensions, and the hypotheses are shifts of it."""
+
+    for shifts, n_draws in [((0, 0.1), 50), ((0, 0.1), 1000), ((0.3, -0.4, 1.5), 200)]:
+        distances = 2 * stats.norm.cdf(np.abs(shifts) / 2) - 1
+
+        def trial(key, shifts=shifts, n_draws=n_draws):
+            of_data, of_draws = jax.random.split(key)
+            x, laws = (
+                jax.random.normal(of_data, (1000, 5)),
+                [normal_density(each / 5**0.5, 5) for each in shifts],
+            )
+            return jd.select(x, laws, key=of_draws, n_draws=n_draws)
+
+        for x64 in (False, True):
+            with jax.enable_x64(x64):
+                keys = jax.random.split(jax.random.key(4), TRIALS)
+                found = jax.device_get(jax.lax.map(trial, keys, batch_size=100))
+            best, error = distances.min(), found.sampling_error
+            data_only = np.sqrt(error**2 - found.mass_error**2)
+            yield (
+                f"{len(shifts)} shifts, OPT {best:.3f}, n_draws {n_draws:,}, {error.dtype}: "
+                f"too far {np.mean(distances[found.index] > 3 * best + 2 * error):.4f}, "
+                f"bound above OPT {np.mean(found.lower_bound > best):.4f}, "
+                f"and {np.mean(found.score - data_only > best):.4f} if the draws' error is left out"
+            )

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import stats
 
 import jdistest as jd
 from scripts.gpu_checks import Accuracy, Scale, Workload
 from tests.reference import selection as reference
+from tests.selection.normals import normal_density
 
 
 def accuracies() -> Iterator[Accuracy]:
@@ -27,6 +29,12 @@ def accuracies() -> Iterator[Accuracy]:
     weights = jd.soft_select(jd.Counts(counts[0]), grid[::16], temperature=0.1)
     expected = reference.soft_weights(counts[0], grid[::16], 0.1)
     yield Accuracy("soft_select", abs(np.asarray(weights) - expected).max(), 1e-5)
+
+    x, means = rng.normal(size=(3, 1000, 4)).astype(np.float32), (0.0, 0.5)
+    table = jd.scheffe_table(x, [normal_density(mean, 4) for mean in means], key=0, n_draws=2**18)
+    error = abs(np.asarray(table.empirical)[:, 0, 1] - (x.mean(axis=2) < 0.25).mean(axis=1)).max()
+    yield Accuracy("densities, the data's shares", error, 1e-6)
+    yield Accuracy("densities, own masses", abs(float(table.own[0, 1]) - stats.norm.cdf(0.5)), 4e-3)
 
 
 def _table(counts, hypotheses):

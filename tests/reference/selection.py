@@ -1,6 +1,7 @@
 """Scheffé selection from its definitions, in float64, one pair at a time."""
 
 import numpy as np
+from scipy import stats
 from scipy.special import logsumexp, softmax
 
 TIE = 1e-12  # masses this close are equal in exact arithmetic
@@ -53,6 +54,31 @@ def soft_weights(counts, hypotheses, temperature):
     ramp = np.clip(log_ratios, 0, temperature) / temperature
     errors = ((3 * ramp**2 - 2 * ramp**3) * residuals[:, None]).sum(axis=2)
     return softmax(-logsumexp(np.hstack([errors, -errors]) / temperature, axis=1))
+
+
+def density_shares(points, log_densities):
+    """``p(A_ij)`` for one data set, from a function for each hypothesis."""
+    logs = [np.asarray(each(points), np.float64) for each in log_densities]
+    return np.array([[np.mean(first > second) for second in logs] for first in logs])
+
+
+def density_masses(laws, n=100_000):
+    """``own`` and ``rival`` of SciPy's distributions, from ``n`` of each one's quantiles."""
+    functions, levels = [law.logpdf for law in laws], (np.arange(n) + 0.5) / n
+    shares = np.array([density_shares(law.ppf(levels), functions) for law in laws])
+    return np.einsum("iij->ij", shares), np.einsum("jij->ij", shares)
+
+
+def gamma_and_rivals():
+    """The gamma of shape 2, then five rivals with its mean, and where they can its variance."""
+    return {
+        "gamma": stats.gamma(2),
+        "lognormal": stats.lognorm(0.637, scale=1.633),
+        "weibull": stats.weibull_min(1.435, scale=2.203),
+        "normal": stats.norm(2, 2**0.5),
+        "exponential": stats.expon(0, 2),
+        "gamma of shape 3": stats.gamma(3, scale=2 / 3),
+    }
 
 
 def bell_grid(side, n):

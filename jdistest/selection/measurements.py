@@ -1,0 +1,104 @@
+"""Data for densities. The hypotheses' dimension tells a batch from vectors."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jdistest.core.checks import finite, numeric, require
+from jdistest.core.data import Counts, is_labelled, read_data
+from jdistest.core.execution import AnyArray, xp
+from jdistest.core.points import Points, read_columns
+from jdistest.selection.densities import Model
+
+
+class Measurements(NamedTuple):
+    points: AnyArray  # (sets, m, d)
+    weights: AnyArray  # (sets, m): how often each was seen
+    valid: AnyArray  # (sets,)
+    batch_shape: tuple[int, ...]
+
+
+def read_measurements(data: Any, models: Sequence[Model]) -> Measurements:
+    shape = _common_shape(models)
+    weights, valid = None, np.True_
+    is_marked = isinstance(data, Points)
+    data = data.array if is_marked else data
+    if hasattr(data, "columns"):
+        values, is_marked = _table(data), True
+    elif isinstance(data, Counts | Mapping) or (is_labelled(data) and not is_marked):
+        seen = read_data(data)
+        values, weights, valid = numeric("data", seen.symbols.tolist()), seen.weights, seen.valid
+    else:
+        values = numeric("data", data)
+    *leading, m = _draw_axes(values.shape, shape, is_marked or weights is not None)
+    batch_shape = tuple(leading) if weights is None else weights.shape[:-1]
+    n_sets = math.prod(batch_shape)
+
+    values, is_finite = finite("data", values.reshape(math.prod(leading), -1))
+    valid = xp.reshape(valid, -1) & is_finite
+    if models[0].is_discrete:
+        valid &= require(
+            (values == xp.floor(values)) & (abs(values) < 2**31),
+            values,
+            lambda bad: f"data has the value {bad}, but {models[0].name} draws 32-bit integers.",
+        )
+        values = values.astype(int)
+    points = xp.broadcast_to(values.reshape(len(values), m, -1), (n_sets, m, math.prod(shape)))
+    weights = np.ones(m) if weights is None else weights.astype(float)
+    weights = xp.broadcast_to(weights, (*batch_shape, m)).reshape(n_sets, m)
+    return Measurements(points, weights, valid, batch_shape)
+
+
+def _common_shape(models: Sequence[Model]) -> tuple[int, ...]:
+    """The shape of a point; a vector of one number is a number."""
+    first, *_ = models
+    shapes = [() if model.shape == (1,) else model.shape for model in models]
+    for model, shape in zip(models, shapes, strict=True):
+        if shape != shapes[0]:
+            raise ValueError(
+                f"{first.name} describes {_in_words(shapes[0])}, but {model.name} describes "
+                f"{_in_words(shape)}; give all hypotheses the same dimension."
+            )
+        if model.is_discrete != first.is_discrete:
+            whole, real = (model, first) if model.is_discrete else (first, model)
+            raise ValueError(
+                f"{whole.name} draws integers and {real.name} draws floats, and a probability "
+                "cannot be compared with a density; make all hypotheses of one kind."
+            )
+    return shapes[0]
+
+
+def _in_words(shape: tuple[int, ...]) -> str:
+    if len(shape) > 1:
+        return f"arrays of shape {shape}"
+    return f"vectors of {shape[0]:,} numbers" if shape else "single numbers"
+
+
+def _table(frame: Any) -> np.ndarray:
+    values, columns, _ = read_columns("data", frame)
+    for column in columns:
+        if column.levels is not None or column.is_time:
+            raise ValueError(
+                f"data[{column.name!r}] holds text or times, but densities take numbers; drop or "
+                "convert it."
+            )
+    return values
+
+
+def _draw_axes(given: tuple[int, ...], shape: tuple[int, ...], is_marked: bool) -> tuple[int, ...]:
+    """The batch axes and then the number of draws. Marked data end in a point's own axes."""
+    if not math.prod(given):
+        raise ValueError(f"data is empty (shape {given}); at least one draw is needed.")
+    if not shape and len(given) > 1 and (is_marked or given[-1] == 1):
+        point: tuple[int, ...] = (1,)
+    else:
+        point = shape
+    depth = len(given) - len(point)
+    if depth < 1 or given[depth:] != point:
+        raise ValueError(
+            f"data has shape {given}, but the hypotheses describe {_in_words(shape)}; give it the "
+            f"shape ({', '.join(['...', 'm', *map(str, point)])}) for m draws."
+        )
+    return given[:depth]

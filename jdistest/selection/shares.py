@@ -1,0 +1,155 @@
+"""The share of some points in each Scheffé set of densities: of the data, and of draws.
+
+A set needs only the order of two log densities at a point. Points are taken a block at a time, and
+a block one row of the table at a time.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jdistest.core.checks import require
+from jdistest.core.execution import AnyArray, dispatch, matmul, primitive, stop_gradient, xp
+from jdistest.core.numerics import as_float, fold, map_blocks
+from jdistest.selection.densities import Model
+from jdistest.selection.measurements import Measurements
+
+TIE = 1e-9  # closer log densities are equal: one density written in two ways rounds differently
+BLOCK_POINTS, BLOCK_CELLS = 2**14, 2**22  # the same on every device, so that the draws are too
+STREAM = 2**30  # far from the keys that a user splits off the same key to simulate data
+
+# Points (n, d) -> their log densities (k, n), and whether each point's are all numbers (n,).
+Evaluate = Callable[[AnyArray], tuple[AnyArray, AnyArray]]
+
+_rows = primitive(
+    lambda function, logs: np.stack(list(map(function, logs))),
+    lambda function, logs: map_blocks(function, logs, logs.size),
+)
+_in_turn = primitive(
+    lambda function, items: jax.tree.map(lambda *parts: xp.stack(parts), *map(function, items)),
+    jax.lax.map,
+)
+_one_of = primitive(lambda index, choices: choices[index](), jax.lax.switch)
+
+
+def exceeds(logs: AnyArray, others: AnyArray) -> AnyArray:
+    return logs - TIE > others
+
+
+def log_densities(models: Sequence[Model], points: AnyArray) -> tuple[AnyArray, AnyArray]:
+    rows = [stop_gradient(model.log_density(points)) for model in models]
+    # SciPy's values stay in NumPy, and JAX's on the device.
+    on_host = all(isinstance(row, np.ndarray) for row in rows)
+    logs = np.stack(rows) if on_host else jnp.stack(rows)
+    is_number = logs == logs
+
+    def where(place: int) -> str:
+        point = np.array2string(np.squeeze(points[place % len(points)]), threshold=6, precision=6)
+        return (
+            f"the log density of {models[place // len(points)].name} is NaN at {point}; check its "
+            "parameters, and have it return -inf outside its support."
+        )
+
+    require(is_number, np.arange(logs.size).reshape(logs.shape), where)
+    return logs, is_number.all(axis=0)
+
+
+@dispatch(host=lambda logs, _: isinstance(logs, np.ndarray))
+def set_weights(logs: AnyArray, weights: AnyArray) -> AnyArray:
+    """The weight ``(sets, k, k)`` in each set, from ``logs (k, sets, n)`` and ``(sets, n)``."""
+
+    def row(own: AnyArray) -> AnyArray:
+        inside = exceeds(own[None], logs).swapaxes(0, 1).astype(weights.dtype)
+        return matmul(inside, weights[:, :, None])[:, :, 0]
+
+    return _rows(row, logs).swapaxes(0, 1)
+
+
+def data_shares(evaluate: Evaluate, data: Measurements, k: int) -> tuple[AnyArray, AnyArray]:
+    """``p(A_ij)`` as ``(sets, k, k)``, and whether each data set could be evaluated."""
+    n_sets, m, d = data.points.shape
+    n_blocks, width = _blocks(m, _block_points(k, d))
+    n_groups, height = _blocks(n_sets, _block_points(k, d) // width)
+    like = _staged(data)
+
+    def block(group: AnyArray, number: AnyArray) -> tuple[AnyArray, AnyArray]:
+        rows = group * height + np.arange(height)[:, None]
+        columns = number * width + np.arange(width)[None]
+        places = xp.minimum(rows, n_sets - 1), xp.minimum(columns, m - 1)
+        points, weights = (xp.asarray(each, like=like)[places] for each in data[:2])
+        logs, is_number = evaluate(points.reshape(-1, d))
+        weights = xp.where(columns < m, weights, 0)
+        faults = (~is_number).reshape(height, width).sum(axis=1)
+        return set_weights(logs.reshape(k, height, width), weights), faults
+
+    totals, faults = _sum_blocks(block, n_groups, n_blocks, like)
+    totals = totals.reshape(-1, k, k)[:n_sets] / data.weights.sum(axis=1)[:, None, None]
+    return as_float(totals), faults.reshape(-1)[:n_sets] == 0
+
+
+def drawn_masses(
+    models: Sequence[Model], key: jax.Array, n_draws: int, d: int
+) -> tuple[AnyArray, AnyArray, AnyArray]:
+    """``h_i(A_ij)`` and ``h_j(A_ij)`` from each hypothesis's draws, and whether all were sound.
+
+    Every hypothesis draws with the same keys, so its masses do not depend on its place in the list.
+    """
+    n_blocks, width = _blocks(n_draws, _block_points(1, d))
+
+    def block(index: AnyArray, number: AnyArray) -> list[AnyArray]:
+        seed = jax.random.fold_in(key, STREAM + number)
+        points = _one_of(index, [partial(model.draw, seed, width) for model in models])
+        logs, is_number = log_densities(models, points)
+        return _tally(logs, is_number, index, number * width + np.arange(width) < n_draws)
+
+    above, below, possible, faults = _sum_blocks(block, len(models), n_blocks, _staged(key))
+    # Rounding puts a few draws on the very edge of a support.
+    agrees = require(
+        2 * possible >= n_draws,
+        np.arange(len(models)),
+        lambda index: (
+            f"{models[index].name} gives no density to most of its own draws; check its "
+            "parameters, and that its log_prob and sample describe one distribution."
+        ),
+    )
+    own, rival = (as_float(counts) / n_draws for counts in (above, below.T))
+    return own, rival, agrees & ~faults.any()
+
+
+@dispatch(host=lambda logs, *_: isinstance(logs, np.ndarray))
+def _tally(logs: AnyArray, is_number: AnyArray, index: AnyArray, used: AnyArray) -> list[AnyArray]:
+    own = logs[index]
+    flags = exceeds(own[None], logs), exceeds(logs, own[None]), own > -np.inf, ~is_number
+    return [(each & xp.broadcast_to(used, each.shape)).sum(axis=-1) for each in flags]
+
+
+def _block_points(k: int, d: int) -> int:
+    return max(1, min(BLOCK_POINTS, BLOCK_CELLS // max(k, d)))
+
+
+def _blocks(count: int, largest: int) -> tuple[int, int]:
+    """The number and the size of equal blocks that cover ``count``."""
+    n_blocks = -(-count // largest)
+    return n_blocks, -(-count // n_blocks)
+
+
+def _staged(values: Any) -> Any:
+    """Something traced if ``values`` are, or if this runs under ``jit``, as hypotheses then do."""
+    return values, jax.device_put(0)
+
+
+def _sum_blocks(block: Callable[[Any, Any], Any], n_rows: int, n_blocks: int, like: Any) -> Any:
+    """The sums of ``block(row, number)`` over the numbers, stacked by row."""
+
+    def total(row: AnyArray) -> Any:
+        def add(sums: Any, number: AnyArray) -> Any:
+            return jax.tree.map(xp.add, sums, block(row, number))
+
+        first = block(row, 0)
+        return fold(add, first, np.arange(1, n_blocks), like=like) if n_blocks > 1 else first
+
+    return _in_turn(total, np.arange(n_rows), like=like)
