@@ -10,9 +10,10 @@ from typing import Any, Protocol, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
 from jdistest.core.checks import require_concrete
-from jdistest.core.execution import AnyArray, PyTree, static
+from jdistest.core.execution import AnyArray, PyTree
 
 POINTS_AT_ONCE = 128  # against every kernel of an estimate
 
@@ -26,6 +27,8 @@ class Density(PyTree):
         sample: takes a JAX key and a number ``m`` to independent draws ``(m, d)``. If they are
             whole numbers, such as sequences of tokens, ``log_prob`` gets whole numbers too.
 
+    Parameters that are bound with ``jax.tree_util.Partial`` are the leaves of this pytree.
+
     Nearest equivalent: a subclass of ``scipy.stats.rv_continuous``.
 
     >>> def normal(mean):
@@ -38,8 +41,14 @@ class Density(PyTree):
     1
     """
 
-    log_prob: Callable[[jax.Array], jax.Array] = static()
-    sample: Callable[[jax.Array, int], jax.Array] = static()
+    log_prob: Callable[[jax.Array], jax.Array]
+    sample: Callable[[jax.Array, int], jax.Array]
+
+    def __post_init__(self) -> None:
+        for name, function in vars(self).items():
+            if not callable(function):
+                raise ValueError(f"{name} must be a function, got {function!r}.")
+            vars(self)[name] = function if isinstance(function, Partial) else Partial(function)
 
 
 class HasLogProb(Protocol):

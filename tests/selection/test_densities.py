@@ -239,7 +239,7 @@ def test_blocks_jit_and_single_calls_agree(batch, rng, monkeypatch):
 
 
 def test_libraries_distributions_pass_through_jit(rng):
-    laws, x = [numpyro.Laplace(0.0), distrax.Normal(0.0, 1.0)], rng.normal(size=400)
+    laws, x = [numpyro.Laplace(0.0), distrax.Normal(0.0, 1.0), normal(1.0)], rng.normal(size=400)
     found = jax.jit(partial(jd.select, **FEW))(x, laws)
     assert found.index == 1
     assert found.score == pytest.approx(float(jd.select(x, laws, **FEW).score), abs=1e-3)
