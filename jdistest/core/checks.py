@@ -16,10 +16,20 @@ Scalar: TypeAlias = float | jax.Array  # a number that may be traced
 THREEFRY = "threefry2x32"
 
 
+def require_unmasked(name: str, values: Any) -> None:
+    """NumPy drops the masks of arrays that it stacks, so lists are searched too."""
+    nested = (list, tuple, np.ma.MaskedArray)
+    if not isinstance(values, list | tuple):
+        if np.ma.is_masked(values):
+            raise ValueError(f"{name} has masked entries; remove them first.")
+    elif any(issubclass(kind, nested) for kind in set(map(type, values))):
+        for item in values:
+            require_unmasked(name, item)
+
+
 def numeric(name: str, values: Any) -> AnyArray:
     """``values`` as an array of real numbers, in the precision they came in."""
-    if np.ma.is_masked(values):
-        raise ValueError(f"{name} has masked entries; remove them first.")
+    require_unmasked(name, values)
     try:
         array = np.asarray(values)
     except jax.errors.TracerArrayConversionError:

@@ -10,14 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jdistest.core.checks import numeric, require
+from jdistest.core.checks import numeric, require, require_unmasked
 from jdistest.core.execution import AnyArray, PyTree, is_traced, xp
+from jdistest.core.tables import counts_by_label, is_pandas_or_polars, require_samples
 
 
 class Counts(PyTree):
     """Marks an array as counts: ``array[..., x]`` is how often symbol ``x`` was seen.
 
     A pandas Series keeps its index as the labels, so ``Counts(column.value_counts())`` is safe.
+    A data frame has a column for each label and a row for each data set, or else lists labels
+    beside their counts, as Polars' ``value_counts()`` does.
     """
 
     array: Any
@@ -69,6 +72,8 @@ def split_labelled(name: str, value: Any) -> tuple[np.ndarray, AnyArray]:
 
 def read_data(data: Data, name: str = "data", *, fractional: bool = False) -> Observed:
     """Check ``data`` in any of its forms. ``fractional`` lets counts be real weights."""
+    if isinstance(data, Counts) and is_pandas_or_polars(data.array):
+        data = Counts(counts_by_label(name, data.array))
     if isinstance(data, Counts) and not is_labelled(data.array):
         weights = numeric(name, data.array)
         _require_shape(name, weights)
@@ -77,27 +82,32 @@ def read_data(data: Data, name: str = "data", *, fractional: bool = False) -> Ob
         symbols, weights = split_labelled(name, data.array if isinstance(data, Counts) else data)
         _require_shape(name, weights)
         return _counted(name, symbols, weights, fractional, positional=False)
-    if hasattr(data, "columns"):
-        raise ValueError(f"{name} is a table; pass one of its columns, as in table['column'].")
-    if _is_value_counts(data):
+    if isinstance(data, PyTree):
         raise ValueError(
-            f"{name} looks like the result of value_counts(); wrap it in jdistest.Counts, or pass "
-            f"{name}.to_numpy() if its values are samples."
+            f"{name} is {type(data).__name__}, but labels are needed here; pass samples of labels "
+            "(bin measurements, as with numpy.digitize), jdistest.Counts, or a mapping to counts."
         )
+    if is_pandas_or_polars(data):
+        require_samples(name, data)
     try:
         symbols = label_array(name, data)
     except jax.errors.TracerArrayConversionError:
         return _traced_samples(name, jnp.asarray(data))
     _require_shape(name, symbols)
+    refuse_probabilities(name, symbols)
     return Observed(symbols, None, np.ones(symbols.shape[:-1], bool), positional=False)
 
 
-def _is_value_counts(data: Any) -> bool:
-    """A pandas Series named "count" whose index holds labels, not row numbers."""
-    if getattr(data, "name", None) != "count" or not hasattr(data, "index"):
-        return False
-    is_ranked = data.is_monotonic_decreasing and not hasattr(data.index, "step")
-    return data.index.dtype.kind == "O" or is_ranked
+def refuse_probabilities(name: str, symbols: AnyArray, rounding: float = 1e-6) -> None:
+    """Refuse concrete samples that are fractions whose sum is 1 in every data set."""
+    if not isinstance(symbols, np.ndarray) or symbols.dtype.kind != "f" or symbols.min() < 0:
+        return
+    if symbols.max() < 1 and np.all(abs(symbols.sum(axis=-1) - 1) <= rounding):
+        raise ValueError(
+            f"{name} sums to 1, as probabilities do, but draws are needed here. Pass the counts "
+            f"behind them as jdistest.Counts, or if these are draws, collections.Counter({name}). "
+            "For the entropy of known probabilities, use scipy.stats.entropy."
+        )
 
 
 def _traced_samples(name: str, symbols: jax.Array) -> Observed:
@@ -165,8 +175,7 @@ def label_of(labels: Labels | None, code: Any) -> Any:
 
 def label_array(name: str, values: Any) -> np.ndarray:
     """Labels as int64 where all are whole numbers, otherwise as they came."""
-    if np.ma.is_masked(values):
-        raise ValueError(f"{name} has masked entries; remove them first.")
+    require_unmasked(name, values)
     try:
         array = np.asarray(values)
     except ValueError:

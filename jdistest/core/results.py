@@ -104,6 +104,9 @@ class TestResult(Result):
     n_resamples: int | None = static(default=None)
     null_quantiles: jax.Array | None = hidden(default=None)  # of ``statistic``, evenly spaced
 
+    def __bool__(self) -> bool:
+        raise TypeError("a test's result is neither true nor false; ask result.rejects().")
+
     def details(self) -> list[str]:
         """Sentences on what was seen, for one data set."""
         return []

@@ -87,7 +87,7 @@ def entropy(
     """
     one_of("method", method, get_args(Method))
     z = normal_quantile(confidence)
-    table = read_frequency_counts(data)
+    table = read_frequency_counts(data, "entropy")
     valid, room, ceiling = table.valid, None, math.inf
     if domain_size is not None:
         domain_size = whole("domain_size", domain_size)

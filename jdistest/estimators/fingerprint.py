@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 
 from jdistest.core.checks import require
-from jdistest.core.data import Counts, Data, factorize, is_labelled, read_data
+from jdistest.core.data import Counts, Data, factorize, is_labelled, read_data, refuse_probabilities
 from jdistest.core.execution import AnyArray, PyTree, is_traced, xp
 from jdistest.core.numerics import run_lengths
+from jdistest.core.points import require_labels
+
+ROUNDING = 0.025  # of the sum of probabilities that were typed with two decimals
 
 
 class Fingerprint(PyTree):
@@ -62,13 +65,17 @@ class FrequencyCounts:
         )
 
 
-def read_frequency_counts(data: Data | Fingerprint) -> FrequencyCounts:
+def read_frequency_counts(
+    data: Data | Fingerprint, function: str = "this function"
+) -> FrequencyCounts:
     """Check samples, counts or a fingerprint, and forget the labels."""
     if isinstance(data, Fingerprint):
         return _from_table(data.table)
     observed = read_data(data)
     symbols, counts = observed.symbols, observed.weights
     if counts is None:
+        refuse_probabilities("data", symbols, ROUNDING)
+        require_labels(observed, function)
         symbols = symbols if symbols.dtype.kind in "biuf" else factorize(symbols)[1][0]
         counts = run_lengths(xp.sort(symbols, stable=False))
     return _from_counts(counts, observed.valid)

@@ -77,7 +77,7 @@ def support_size(
     if one_of("method", method, get_args(Method)) == "auto":
         method = "chao1" if min_mass is None else "bayes"
     z = normal_quantile(confidence)
-    table = read_frequency_counts(data)
+    table = read_frequency_counts(data, "support_size")
     valid, most = table.valid, math.inf
     if min_mass is not None:
         min_mass = number("min_mass", min_mass, at_least=LEAST_MASS, at_most=1)

@@ -34,6 +34,12 @@ def test_verdicts_are_worded():
     assert "1 of 3 data sets reject" in str(result([0.01, 0.5, np.nan], [True, True, False]))
 
 
+@pytest.mark.parametrize("pvalue", [0.01, [0.01, 0.5]])
+def test_a_tests_result_is_no_condition(pvalue):
+    with pytest.raises(TypeError, match=r"rejects\(\)"):
+        bool(result(pvalue))
+
+
 def test_results_are_frozen_indexable_pytrees():
     batch = jax.jit(jax.vmap(result))(jnp.array([0.25, 0.5]))
     assert [json.loads(json.dumps(one.to_dict()))["pvalue"] for one in batch] == [0.25, 0.5]
