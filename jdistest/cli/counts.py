@@ -51,14 +51,22 @@ def fit(
     family: Annotated[
         list[str] | None, Option(help="Try only these, as in negative_binomial. May be repeated.")
     ] = None,
+    minimum: Annotated[
+        int | None,
+        Option(
+            help="Fit only values from this on: 1 if zeros go unrecorded, or a power law's start."
+        ),
+    ] = None,
 ) -> Finding:
     """Fit count families (Poisson, negative binomial, ...) in a way that outliers cannot drag.
 
     Example: jdistest fit examples/data/horse_kicks.csv --column deaths --count-column corps_years
     """
     data = run.inputs.tally_numbers(file, column, count_column)
-    result = jd.fit_counts(data, families=family or None)
+    result = jd.fit_counts(data, families=family or None, minimum=minimum)
     advice = "see where the fit and the data differ with --plot fit.png."
+    if result.suggested_minimum:
+        advice = f"try --minimum {result.suggested_minimum}, or {advice}"
     return Finding(
         result, advice, [lambda axis: jd.plots.rootogram(data, result, axis, name=column)]
     )

@@ -7,14 +7,20 @@ import numpy as np
 
 OVERSAMPLING = 4  # candidate edges for each one that is kept
 WIDEST_STEP = 0.8  # three points still sum a pmf over such a cell
+FINE_STEP, FINE_REACH = 0.15, 30
 
 
 class Frequencies(NamedTuple):
     values: np.ndarray  # distinct and increasing
     counts: np.ndarray  # positive
+    minimum: int = 0  # the least value that a fit allows
 
     def where(self, keep: np.ndarray) -> "Frequencies":
-        return Frequencies(self.values[keep], self.counts[keep])
+        return Frequencies(self.values[keep], self.counts[keep], self.minimum)
+
+    def from_one(self) -> "Frequencies":
+        """The values, moved so that their minimum becomes 1."""
+        return Frequencies(self.values - (self.minimum - 1), self.counts)
 
 
 class Bulk(NamedTuple):
@@ -43,7 +49,7 @@ class Cells(NamedTuple):
 def find_bulk(table: Frequencies) -> Bulk:
     logs = np.log1p(table.values)
     median, spread = _median_and_spread(logs, table.counts)
-    values, counts = table.where(abs(logs - median) <= 4 * max(spread, np.exp(-median / 2) / 2))
+    values, counts, _ = table.where(abs(logs - median) <= 4 * max(spread, np.exp(-median / 2) / 2))
     mean = np.average(values, weights=counts)
     return Bulk(mean, np.average((values - mean) ** 2, weights=counts), float(values[-1]))
 
@@ -54,7 +60,10 @@ def positive_part(table: Frequencies) -> Frequencies:
 
 
 def find_edges(table: Frequencies) -> np.ndarray:
-    """Increasing whole numbers from 0 to beyond the largest value; more draws give finer cells."""
+    """Increasing whole numbers from the minimum to beyond the largest value; more draws give finer
+    cells."""
+    if table.minimum:
+        return np.unique(find_edges(table.from_one())[1:] + (table.minimum - 1))
     resolution = min(np.cbrt(positive_part(table).counts.sum()), 30)
     step = min(2.5 / resolution, WIDEST_STEP)
     edges = _edges(table, step)
@@ -62,9 +71,16 @@ def find_edges(table: Frequencies) -> np.ndarray:
     return _edges(table, min(step * crowding, WIDEST_STEP)) if crowding > 1.2 else edges
 
 
-def _edges(table: Frequencies, step: float) -> np.ndarray:
+def fine_edges(table: Frequencies) -> np.ndarray:
+    """Edges that resolve the spread of the values, and a tail far beyond the largest."""
+    if table.minimum:
+        return np.unique(fine_edges(table.from_one())[1:] + (table.minimum - 1))
+    return _edges(table, FINE_STEP, FINE_REACH)
+
+
+def _edges(table: Frequencies, step: float, reach: float = 1) -> np.ndarray:
     """Even steps in ``asinh((x - median) / spread) + log(1 + x)``."""
-    positive, end = positive_part(table), float(table.values[-1]) * (1 + 1e-15) + 1
+    positive, end = positive_part(table), (float(table.values[-1]) * (1 + 1e-15) + 1) * reach
     median, spread = _median_and_spread(positive.values.astype(float), positive.counts)
     spread, step = max(spread, 1), step / OVERSAMPLING
     outwards = spread * np.sinh(np.arange(0, np.arcsinh(end / spread) + step, step))
@@ -80,15 +96,21 @@ def make_cells(table: Frequencies, edges: np.ndarray, *, keep_empty: bool) -> Ce
     counts = np.bincount(cell_of(table.values, edges), table.counts, len(edges) - 1)
     kept = keep_empty | (counts > 0)
     starts, widths = edges[:-1][kept], np.diff(edges)[kept]
-    # Gauss's rule for sums: exact for three values, and for polynomials of degree five.
+    largest = np.append(0, table.values)[np.searchsorted(table.values, edges[1:][kept])]
+    nodes, weights, cell = summing_rule(starts, widths)
+    owners = cell[:, None] == np.arange(len(starts))
+    return Cells(starts, counts[kept], largest, nodes, owners * weights[:, None])
+
+
+def summing_rule(starts: np.ndarray, widths: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Gauss's nodes and weights for sums over cells, and the cell of each. They are exact for
+    three values, and for polynomials of degree five."""
     reach = np.sqrt(abs(3 * widths**2 - 7) / 20)
     side = (widths**2 - 1) / (24 * reach**2)
     nodes = starts + (widths - 1) / 2 + np.outer([-1, 0, 1], reach)
     weights = widths * np.stack([side, 1 - 2 * side, side])
     used = weights > 0
-    owners = np.nonzero(used)[1][:, None] == np.arange(len(starts))
-    largest = np.append(0, table.values)[np.searchsorted(table.values, edges[1:][kept])]
-    return Cells(starts, counts[kept], largest, nodes[used], owners * weights[used][:, None])
+    return nodes[used], weights[used], np.nonzero(used)[1]
 
 
 def cell_of(values: np.ndarray, edges: np.ndarray) -> np.ndarray:

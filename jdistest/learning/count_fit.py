@@ -2,19 +2,20 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 
 from jdistest.core.checks import numeric
+from jdistest.core.execution import AnyArray, static
 from jdistest.core.numerics import as_float, pad
-from jdistest.core.results import Result, hidden
-from jdistest.learning.families import FAMILIES
+from jdistest.core.results import LEVEL, Result, hidden, rejects
+from jdistest.learning.cells import Frequencies
+from jdistest.learning.families import families_from
 from jdistest.learning.grid_search import Found, Member
 
-FIT_LEVEL = 0.01  # a smaller p-value means that the family does not fit
-MOST_OUTLIERS = 0.15  # and so does a larger share of unexplained draws
+MOST_OUTLIERS = 0.15  # with a larger share of unexplained draws, a family does not fit
 NEGLIGIBLE = 1e-9  # the tail that ``pmf`` may omit
 LONGEST_PMF, LONGEST_ZIPF, LONGEST_IN_DICT = 2**25, 2**20, 2**12
 OUTLIERS_NAMED = 5
@@ -23,31 +24,92 @@ OUTLIERS_NAMED = 5
 class Ranking(NamedTuple):
     """The families, best first. NumPy keeps parameters in float64 whatever JAX's precision."""
 
-    families: np.ndarray  # (..., f), positions in FAMILIES
+    families: np.ndarray  # (..., f), positions in ``families_from(minimum)``
     parameters: np.ndarray  # (..., f, 3), filled up with NaN
     inflations: np.ndarray
     distances: np.ndarray
 
+    def member(self, at: tuple[int, ...], place: int, minimum: int) -> Member:
+        family, parameters, inflation, _ = (np.asarray(each)[at][place] for each in self)
+        given = tuple(parameters[~np.isnan(parameters)].tolist())
+        return Member(families_from(minimum)[family], given, float(inflation))
 
-def pack_ranking(found: list[Found]) -> Ranking:
+
+def pack_ranking(found: list[Found], minimum: int) -> Ranking:
     members = [each.member for each in found]
     return Ranking(
-        np.array([FAMILIES.index(member.family) for member in members]),
+        np.array([families_from(minimum).index(member.family) for member in members]),
         np.array([pad(np.array(member.parameters), 3, value=np.nan) for member in members]),
         np.array([member.inflation for member in members]),
         np.array([each.distance for each in found]),
     )
 
 
+class OneFit(NamedTuple):
+    """One data set's part of a ``CountFit``."""
+
+    ranking: Ranking
+    outliers: Frequencies
+    pvalue: float
+    dispersion: int
+    draws: float
+    left_out: float
+    largest: int
+
+    def fits(self) -> bool:
+        """Too few draws for a p-value are no evidence."""
+        return bool(_fits(self.pvalue, self.outliers.counts.sum(), self.draws))
+
+
+def _fits(pvalue: AnyArray, strays: AnyArray, draws: AnyArray) -> AnyArray:
+    return ~rejects(np.asarray(pvalue), LEVEL) & (strays <= MOST_OUTLIERS * draws)
+
+
 class CountFit(Result):
-    """For a batch, ``family``, ``params``, ``table`` and ``outliers`` are nested lists."""
+    """For a batch, ``family``, ``params``, ``table``, ``outliers`` and ``suggested_minimum``
+    are nested lists."""
 
     distance: jax.Array  # total variation from the winner to the data, on cells of values
-    pvalue: jax.Array  # of Pearson's test of the winner without the outliers; approximate
+    pvalue: jax.Array  # of the winner's shape and spread, without the outliers; approximate
+    minimum: int = static(default=0)  # the families are cut off below it
+    left_out: np.ndarray  # draws below the minimum
+    better_minimum: np.ndarray = hidden()  # 0 for none
+    dispersion: np.ndarray = hidden()  # +1 or -1 if too large or small a spread led the evidence
     draws: np.ndarray = hidden()
     largest: np.ndarray = hidden()  # of the values that the winner explains
     ranking: Ranking = hidden()
     unexplained: np.ndarray = hidden()  # (..., 2, o): values over their counts, filled up with 0
+
+    @classmethod
+    def of(cls, fits: list[OneFit], suggested: list[int], minimum: int, valid: np.ndarray) -> Self:
+        def batched(*items: Any) -> np.ndarray:
+            return np.reshape(items, valid.shape + np.shape(items[0]))
+
+        width = max(len(fit.outliers.values) for fit in fits)
+
+        def padded(fit: OneFit) -> Any:
+            rows = np.stack([fit.outliers.values, fit.outliers.counts.astype(np.int64)])
+            return fit._replace(outliers=pad(rows, width))  # type: ignore[arg-type]
+
+        batch = jax.tree.map(batched, *map(padded, fits))
+        return cls(
+            distance=jax.device_put(as_float(batch.ranking.distances[..., 0])),
+            pvalue=jax.device_put(as_float(batch.pvalue)),
+            valid=jax.device_put(valid),
+            minimum=minimum,
+            left_out=batch.left_out.astype(np.int64),
+            better_minimum=batched(*suggested),
+            dispersion=batch.dispersion,
+            draws=batch.draws,
+            largest=batch.largest,
+            ranking=batch.ranking,
+            unexplained=batch.outliers,
+        )
+
+    @property
+    def suggested_minimum(self) -> Any:
+        """Where no family fits, a ``minimum`` with which one does; or None."""
+        return self._each(lambda at: int(self.better_minimum[at]) or None)
 
     @property
     def family(self) -> Any:
@@ -78,8 +140,7 @@ class CountFit(Result):
     def fits(self) -> jax.Array:
         """False where there is evidence that even the winner is wrong, beyond a few outliers."""
         strays = np.asarray(self.unexplained)[..., 1, :].sum(axis=-1, dtype=float)
-        rejected = np.asarray(self.pvalue) < FIT_LEVEL
-        return jax.device_put(~rejected & (strays <= MOST_OUTLIERS * self.draws))
+        return jax.device_put(_fits(self.pvalue, strays, self.draws))
 
     def probability(self, values: Any) -> np.ndarray:
         """The winner's probability of each value, in float64: ``(*batch, *values.shape)``."""
@@ -103,12 +164,14 @@ class CountFit(Result):
             pmf, omitted = _list_pmf(self._member(at), LONGEST_IN_DICT)
             return pmf.tolist() if omitted < NEGLIGIBLE else None
 
-        named = {name: getattr(self, name) for name in ["family", "params", "outliers", "table"]}
+        names = ["family", "params", "outliers", "table", "suggested_minimum"]
+        named = {name: getattr(self, name) for name in names}
         extra = {"fits": self.fits.tolist(), "pmf": self._each(short_pmf)}
         return named | super()._entries() | extra
 
     def describe(self) -> str:
-        winner = f"{self.family} ({_in_words(self.params)})"
+        cut = f", cut off below {self.minimum:,}" * bool(self.minimum)
+        winner = f"{self.family} ({_in_words(self.params)}){cut}"
         apart = ", apart from some outliers" * bool(self.outliers)
         test = f"p = {self.pvalue:.3g} (approximate{', without the outliers' * bool(apart)})"
         if not self.fits:
@@ -116,9 +179,7 @@ class CountFit(Result):
         elif np.isnan(self.pvalue):
             verdict = f"Best fit: {winner}, but so few draws cannot tell the families apart."
         else:
-            verdict = (
-                f"Best fit: {winner}. No evidence at the {FIT_LEVEL:.0%} level against it{apart}."
-            )
+            verdict = f"Best fit: {winner}. No evidence at the {LEVEL:.0%} level against it{apart}."
         lines = [
             verdict,
             f"Distance to the data: {self.distance:.3f} in total variation, from "
@@ -126,6 +187,16 @@ class CountFit(Result):
             + f" Goodness of fit: {test}."
             * (not np.isnan(self.pvalue)),
         ]
+        if self.left_out:
+            lines.append(f"Left out: {int(self.left_out):,} below the minimum.")
+        if self.dispersion and rejects(self.pvalue, LEVEL):
+            kind, spread = ("over", "more") if self.dispersion > 0 else ("under", "less")
+            lines.append(f"The data are {kind}-dispersed: they vary {spread} than it allows.")
+        if start := self.suggested_minimum:
+            lines.append(
+                f"A family fits the values from {start:,} on. If smaller ones go unrecorded or "
+                f"follow another law, refit with minimum={start}."
+            )
         if self.outliers:
             lines.append(f"It cannot explain these: {_name_outliers(self.outliers)}.")
         width = max(len(row["family"]) for row in self.table)
@@ -149,20 +220,17 @@ class CountFit(Result):
         return [self._each(read, (*at, i)) for i in range(shape[0])] if shape else read(at)
 
     def _member(self, at: tuple[int, ...], place: int = 0) -> Member:
-        family, parameters, inflation, _ = (np.asarray(each)[at][place] for each in self.ranking)
-        given = tuple(parameters[~np.isnan(parameters)].tolist())
-        return Member(FAMILIES[family], given, float(inflation))
+        return self.ranking.member(at, place, self.minimum)
 
     def _listing(self, at: tuple[int, ...]) -> np.ndarray:
         member = self._member(at)
-        if member.family.name == "zipf":
-            return _list_pmf(member, LONGEST_ZIPF)[0]
-        if np.asarray(self.largest)[at] > LONGEST_PMF / 2:
+        is_zipf = member.family.name == "zipf"
+        if (self.minimum if is_zipf else np.asarray(self.largest)[at]) > LONGEST_PMF / 2:
             raise ValueError(
                 f"pmf would be too long to list for values above {LONGEST_PMF // 2:,}; call "
                 "probability(values) for the values that you need."
             )
-        return _list_pmf(member, LONGEST_PMF)[0]
+        return _list_pmf(member, LONGEST_ZIPF + self.minimum if is_zipf else LONGEST_PMF)[0]
 
 
 def _list_pmf(member: Member, longest: int) -> tuple[np.ndarray, float]:

@@ -7,16 +7,18 @@ that moving one hardly changes the best value of the other.
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from jdistest.core.execution import AnyArray
 from jdistest.core.numerics import deviance, log_factorial_rest
-from jdistest.learning.cells import Bulk
+from jdistest.learning.cells import Bulk, summing_rule
 
 TINY = 1e-300
 LOG_LIMIT = 44.0  # 2**63 is e**43.7
+LEAST_SUMMED_TAIL = 1e-4  # a tail found as 1 less the rest is not trusted below this
 Parameters = tuple[np.ndarray, ...]
 
 
@@ -67,6 +69,49 @@ def log_series_logpmf(value: AnyArray, odds: AnyArray) -> np.ndarray:
     return np.where(value >= 1, logpmf, -np.inf)
 
 
+def _log(tail: np.ndarray, least: float = TINY) -> np.ndarray:
+    """A tail that is lost to rounding counts as infinite, which rules its member out."""
+    return np.where(tail > least, np.log(np.maximum(tail, least)), np.inf)
+
+
+def _poisson_tail(minimum: int, mean: AnyArray) -> np.ndarray:
+    from scipy.special import gammainc
+
+    return _log(gammainc(minimum, mean))
+
+
+def _binomial_tail(minimum: int, trials: AnyArray, chance: AnyArray) -> np.ndarray:
+    from scipy.special import betainc
+
+    return _log(betainc(minimum, np.maximum(trials - minimum, 0) + 1, chance))
+
+
+def _negative_binomial_tail(minimum: int, size: AnyArray, mean: AnyArray) -> np.ndarray:
+    from scipy.special import betainc, betaincc
+
+    near, far = mean / (size + mean), size / (size + mean)
+    return _log(np.where(near < far, betainc(minimum, size, near), betaincc(size, minimum, far)))
+
+
+def _beta_binomial_tail(minimum: int, *parameters: AnyArray) -> np.ndarray:
+    """It has no closed form, so the head is summed, on cells that narrow towards both its ends."""
+    edges = np.unique(np.round(minimum / (1 + (2.0 * minimum + 1) ** np.linspace(-1, 1, 128))))
+    nodes, weights, _ = summing_rule(edges[:-1], np.diff(edges))
+    head = np.exp(beta_binomial_logpmf(nodes, *parameters)) @ weights
+    return _log(1 - np.reshape(head, np.shape(parameters[0])), LEAST_SUMMED_TAIL)
+
+
+def _log_series_tail(minimum: int, odds: AnyArray, size: float = 1e-14) -> np.ndarray:
+    """The limit of a negative binomial without its zeros."""
+    return _negative_binomial_tail(minimum, size, size * odds) - np.log(size * np.log1p(odds))
+
+
+def _zipf_tail(minimum: int, exponent: AnyArray) -> np.ndarray:
+    from scipy.special import zeta
+
+    return _log(zeta(exponent, minimum) / zeta(exponent))
+
+
 class Axis(NamedTuple):
     centre: float
     spread: float
@@ -79,6 +124,7 @@ class Family(NamedTuple):
     axes: Callable[[Bulk], list[Axis]]  # where to lay the first grid
     parameters: Callable[..., Parameters]  # from the positive bulk and one array per axis
     logpmf: Callable[..., np.ndarray]  # of values and those parameters
+    log_tail: Callable[..., np.ndarray]  # log P(X >= minimum), of a minimum from 1 and the same
     for_scipy: Callable[..., dict[str, float]]  # the keywords of the scipy.stats distribution
     inflated: bool = False
     bounded: bool = False  # the first parameter is the largest possible value
@@ -137,6 +183,7 @@ _WITH_ZERO = [
         lambda bulk: [_mean(bulk)],
         _poisson,
         poisson_logpmf,
+        _poisson_tail,
         lambda mean: {"mu": mean},
     ),
     Family(
@@ -144,6 +191,7 @@ _WITH_ZERO = [
         _broad,
         _exponential,
         geometric_logpmf,
+        lambda minimum, mean: geometric_logpmf(minimum, mean) + np.log1p(mean),
         lambda mean: {"p": 1 / (1 + mean), "loc": -1},
     ),
     Family(
@@ -151,6 +199,7 @@ _WITH_ZERO = [
         lambda bulk: [_mean(bulk), _dispersion(bulk, high=-1e-4)],
         _binomial,
         binomial_logpmf,
+        _binomial_tail,
         lambda trials, chance: {"n": int(trials), "p": chance},
         bounded=True,
     ),
@@ -159,6 +208,7 @@ _WITH_ZERO = [
         lambda bulk: [_mean(bulk), _dispersion(bulk, low=1e-4)],
         _negative_binomial,
         negative_binomial_logpmf,
+        _negative_binomial_tail,
         lambda size, mean: {"n": size, "p": size / (size + mean)},
     ),
     Family(
@@ -166,6 +216,7 @@ _WITH_ZERO = [
         lambda bulk: [_mean(bulk), _dispersion(bulk), Axis(0.0, 1.0, -6.0, 7.0)],
         _beta_binomial,
         beta_binomial_logpmf,
+        _beta_binomial_tail,
         lambda trials, alpha, beta: {"n": int(trials), "a": alpha, "b": beta},
         bounded=True,
     ),
@@ -177,6 +228,7 @@ _FROM_ONE = [
         _broad,
         _exponential,
         lambda value, mean: geometric_logpmf(value - 1, mean),
+        lambda minimum, mean: geometric_logpmf(minimum - 1, mean) + np.log1p(mean),
         lambda mean: {"p": 1 / (1 + mean), "loc": 0},
     ),
     Family(
@@ -184,6 +236,7 @@ _FROM_ONE = [
         _broad,
         _exponential,
         log_series_logpmf,
+        _log_series_tail,
         lambda odds: {"p": odds / (1 + odds)},
     ),
     Family(
@@ -191,6 +244,7 @@ _FROM_ONE = [
         lambda _: [Axis(0.0, 1.5, -6.0, 4.0)],
         lambda _, coordinate: (1 + np.exp(coordinate),),
         zipf_logpmf,
+        _zipf_tail,
         lambda exponent: {"a": exponent},
     ),
 ]
@@ -202,3 +256,17 @@ FAMILIES = (
     *(each._replace(name=f"zero_inflated_{each.name}", inflated=True) for each in _WITH_ZERO),
 )
 FAMILY_NAMES = tuple(dict.fromkeys(family.name for family in FAMILIES))
+
+
+@cache
+def families_from(minimum: int) -> tuple[Family, ...]:
+    """The families, each cut off below ``minimum``. Extra zeros then make no difference."""
+
+    def cut(family: Family) -> Family:
+        def logpmf(value: AnyArray, *parameters: AnyArray) -> np.ndarray:
+            logpmf = family.logpmf(value, *parameters) - family.log_tail(minimum, *parameters)
+            return np.where(value >= minimum, logpmf, -np.inf)
+
+        return family._replace(logpmf=logpmf, from_one=False)
+
+    return tuple(cut(each) for each in FAMILIES if not each.inflated) if minimum else FAMILIES

@@ -2,16 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cache
-from typing import Any
 
-import jax
 import numpy as np
 
-from jdistest.core.checks import one_of, require, require_concrete
+from jdistest.core.checks import one_of, require, require_concrete, whole
 from jdistest.core.data import Data, Observed, read_data
 from jdistest.core.domains import whole_symbols
-from jdistest.core.numerics import as_float
 from jdistest.learning.cells import (
+    Bulk,
     Frequencies,
     cell_of,
     find_bulk,
@@ -19,8 +17,9 @@ from jdistest.learning.cells import (
     make_cells,
     positive_part,
 )
-from jdistest.learning.count_fit import CountFit, Ranking, pack_ranking
-from jdistest.learning.families import FAMILIES, FAMILY_NAMES, Family
+from jdistest.learning.count_fit import CountFit, OneFit, pack_ranking
+from jdistest.learning.families import FAMILY_NAMES, Family, families_from
+from jdistest.learning.fit_tests import misfit
 from jdistest.learning.grid_search import Found, Member, rank, refinements, settle
 
 # Prices and precisions suit the simulated families of scripts/calibrations/learning.py.
@@ -28,10 +27,16 @@ LEAST_PRICE = 4.0  # the deviance that one more parameter must save: about a tes
 ROUGH, FINE = 0.35, 0.01  # over √draws: the precision of every family, and of the winner
 OUTLIER_LEVEL = 1e-4  # how improbable a count must be to be pointed out
 TIMES_EXPECTED = 5  # and how far above its expectation; smaller misfits are the test's concern
-LEAST_EXPECTED = 5  # draws in a cell of Pearson's test
+MAX_MINIMUM = 10**12
+LEAST_REMOVED = 3  # draws; to see none of so many has a chance of 5%
+# A power law is looked for in these upper shares of the draws, if they have this many draws and
+# distinct values. All three are set by judgement.
+POWER_LAW_TAILS, POWER_LAW_DRAWS, POWER_LAW_VALUES = (0.5, 0.25, 0.1, 0.03), 100, 10
 
 
-def fit_counts(data: Data, *, families: str | Iterable[str] | None = None) -> CountFit:
+def fit_counts(
+    data: Data, *, families: str | Iterable[str] | None = None, minimum: int | None = None
+) -> CountFit:
     """The count distribution that best describes whole numbers, even if some of them are wrong.
 
     Each family's grid is refined towards the least distance on Scheffé sets. Among families that
@@ -41,60 +46,59 @@ def fit_counts(data: Data, *, families: str | Iterable[str] | None = None) -> Co
     Args:
         data: samples ``(..., m)``, ``Counts``, or a mapping from label to count.
         families: the names of those to try; by default all of ``FAMILY_NAMES``.
+        minimum: cut every family off below this value, and leave smaller values out: 1 for counts
+            whose zeros are never recorded, or the start of a power law.
 
     Returns:
         The winner's ``family``, ``params``, ``distance``, ``pvalue`` and ``outliers``, and a
         ``table``.
 
     Reference: Devroye and Lugosi, Combinatorial Methods in Density Estimation (2001). Nearest
-    equivalent: ``scipy.stats.fit``.
+    equivalent: ``scipy.stats.fit``; with ``minimum``, R's ``VGAM::pospoisson`` and ``poweRlaw``.
 
     >>> fit = jd.fit_counts({0: 109, 1: 65, 2: 22, 3: 3, 4: 1, 9999: 4})
     >>> fit.family, round(fit.params["mu"], 2), fit.outliers
     ('poisson', 0.61, {9999: 4})
+    >>> fit = jd.fit_counts(jd.Counts([0, 313, 313, 209, 104, 42, 14, 4, 1]), minimum=1)
+    >>> fit.family, round(fit.params["mu"], 2)
+    ('poisson', 2.0)
     """
-    chosen = _read_families(families)
+    least = 0 if minimum is None else whole("minimum", minimum, at_least=0, at_most=MAX_MINIMUM)
+    names = _read_families(families, least)
     observed = read_data(data)
     require_concrete(
         "data is traced, but the shape of fit_counts' answer depends on the values; call it "
         "outside jit and vmap, with leading axes for many data sets.",
         (observed.symbols, observed.weights),
     )
-    fits = [_fit_one(table, chosen) for table in _tables(observed)]
-    rankings, outliers, pvalues, draws, largest = zip(*fits, strict=True)
-    width = max(len(table.values) for table in outliers)
-    padded = np.zeros((len(fits), 2, width), np.int64)
-    for rows, table in zip(padded, outliers, strict=True):
-        rows[:, : len(table.values)] = table
-
-    def batched(*items: Any) -> np.ndarray:
-        return np.reshape(items, observed.batch_shape + np.shape(items[0]))
-
-    ranking = jax.tree.map(batched, *rankings)
-    return CountFit(
-        distance=jax.device_put(as_float(ranking.distances[..., 0])),
-        pvalue=jax.device_put(as_float(batched(*pvalues))),
-        valid=jax.device_put(observed.valid),
-        draws=batched(*draws),
-        largest=batched(*largest),
-        ranking=ranking,
-        unexplained=batched(*padded),
-    )
+    tables = list(_tables(observed, least))
+    fits = [_fit_one(table, _chosen(names, least)) for table in tables]
+    suggested = [_better_minimum(*pair, names) for pair in zip(tables, fits, strict=True)]
+    return CountFit.of(fits, suggested, least, observed.valid)
 
 
-def _read_families(families: str | Iterable[str] | None) -> list[Family]:
+def _read_families(families: str | Iterable[str] | None, minimum: int) -> set[str]:
     if families is None:
-        return list(FAMILIES)
+        return set(FAMILY_NAMES)
     listed = (
         families if isinstance(families, Iterable) and not isinstance(families, str) else [families]
     )
     names = {one_of("each of families", name, FAMILY_NAMES) for name in listed}
     if not names:
         raise ValueError(f"families is empty; name some of {', '.join(FAMILY_NAMES)}.")
-    return [family for family in FAMILIES if family.name in names]
+    for name in sorted(names - {family.name for family in families_from(minimum)}):
+        raise ValueError(
+            f"minimum={minimum:,} leaves no zeros for {name} to inflate; use "
+            f"{name.removeprefix('zero_inflated_')} instead."
+        )
+    return names
 
 
-def _tables(observed: Observed) -> Iterator[Frequencies]:
+def _chosen(names: set[str], minimum: int) -> list[Family]:
+    return [family for family in families_from(minimum) if family.name in names]
+
+
+def _tables(observed: Observed, minimum: int) -> Iterator[Frequencies]:
     advice = "counts must be whole numbers from 0 to 2**63 - 1, so remove or correct it"
     symbols = whole_symbols(observed, advice=advice)
     require(symbols >= 0, symbols, lambda bad: f"data has the value {bad}; {advice}.")
@@ -104,26 +108,68 @@ def _tables(observed: Observed) -> Iterator[Frequencies]:
         else:
             values, position = np.unique(symbols, return_inverse=True)
             counts = np.bincount(position, observed.weights[index])
-        yield Frequencies(values, counts.astype(float)).where(counts > 0)
+        yield Frequencies(values, counts.astype(float), minimum).where(counts > 0)
 
 
-def _fit_one(
-    table: Frequencies, families: list[Family]
-) -> tuple[Ranking, Frequencies, float, float, int]:
-    edges = find_edges(table)
-    ranked = _rank_families(table, edges, families)
+def _fit_one(table: Frequencies, families: list[Family]) -> OneFit:
+    kept = table.where(table.values >= table.minimum)
+    if not len(kept.values):
+        raise ValueError(
+            f"minimum={table.minimum:,} is above the largest value, {table.values[-1]:,}; lower it."
+        )
+    edges = find_edges(kept)
+    ranked = _rank_families(kept, edges, families)
     winner = ranked[0].member
-    strange = unexplained(winner, table, edges)
-    rest = table.where(~strange)
-    pvalue = fit_pvalue(winner, int(_complexity(winner, table)), rest, edges)
-    largest = rest.values.max(initial=0)
-    return pack_ranking(ranked), table.where(strange), pvalue, table.counts.sum(), largest
+    strange = unexplained(winner, kept, edges)
+    rest = kept.where(~strange)
+    pvalue, dispersion = misfit(winner, rest, edges)
+    draws, largest = kept.counts.sum(), rest.values.max(initial=0)
+    ranking = pack_ranking(ranked, table.minimum)
+    left_out = table.counts.sum() - draws
+    return OneFit(ranking, kept.where(strange), pvalue, dispersion, draws, left_out, largest)
+
+
+def _better_minimum(table: Frequencies, fit: OneFit, names: set[str]) -> int:
+    """A cut-off from which a family fits where none did, or 0: the smallest value, or else the
+    start of a power law that beats every other family."""
+
+    def winner(minimum: int, names: set[str]) -> str | None:
+        """The family that fits, if the cut-off removes enough of it to be the reason."""
+        cut = _fit_one(table._replace(minimum=minimum), _chosen(names, minimum))
+        family, parameters, _ = cut.ranking.member((), 0, minimum)
+        removed = -cut.draws * family.log_tail(minimum, *np.array(parameters))
+        return family.name if cut.fits() and removed >= LEAST_REMOVED else None
+
+    if fit.fits():
+        return 0
+    smallest, from_here = int(table.values[0]), np.cumsum(table.counts[::-1])[::-1]
+    plain = {name for name in names if not name.startswith("zero_inflated")}
+    if plain and table.minimum < smallest <= MAX_MINIMUM and winner(smallest, plain):
+        return smallest
+    places = np.searchsorted(-from_here, -fit.draws * np.array(POWER_LAW_TAILS))
+    for place in np.unique(places[places < len(from_here) - POWER_LAW_VALUES]):
+        start = int(table.values[place])
+        worth_trying = "zipf" in names and from_here[place] >= POWER_LAW_DRAWS
+        is_allowed = worth_trying and max(table.minimum, smallest) < start <= MAX_MINIMUM
+        if is_allowed and winner(start, {"zipf"}) and winner(start, plain) == "zipf":
+            return start
+    return 0
+
+
+def _starts(table: Frequencies) -> list[Bulk]:
+    """Where the searches begin. A cut-off raises the mean, by at most about the cut-off."""
+    if not table.minimum:
+        return list(dict.fromkeys([find_bulk(table), find_bulk(positive_part(table))]))
+    seen = find_bulk(table)
+    excess = max(seen.mean - table.minimum, 1 / table.counts.sum())
+    means = [excess, np.sqrt(excess * seen.mean)]
+    return [*(Bulk(mean, max(seen.variance, mean**2 / 4), seen.top) for mean in means), seen]
 
 
 def _rank_families(table: Frequencies, edges: np.ndarray, families: list[Family]) -> list[Found]:
     """The best member of each name, best first."""
     draws, cells = table.counts.sum(), make_cells(table, edges, keep_empty=False)
-    bulks = list(dict.fromkeys([find_bulk(table), find_bulk(positive_part(table))]))
+    bulks = _starts(table)
     searches = [refinements(family, cells, bulks) for family in families]
     found: list[Found] = []
     for search in searches:
@@ -173,29 +219,6 @@ def unexplained(member: Member, table: Frequencies, edges: np.ndarray) -> np.nda
     rest = np.bincount(cell_of(table.values, edges), table.counts * ~piled, len(cells.counts))
     stranded = _too_many(rest, draws * cells.masses(member.logpmf), OUTLIER_LEVEL)
     return piled | stranded[cell_of(table.values, edges)]
-
-
-def fit_pvalue(member: Member, n_parameters: int, table: Frequencies, edges: np.ndarray) -> float:
-    """Pearson's test, on neighbouring cells merged until each expects five draws.
-
-    It is NaN when the draws are too few to make two cells, and at least one degree of freedom
-    is always kept.
-    """
-    from scipy.special import chdtrc
-
-    draws = table.counts.sum()
-    cells = make_cells(table, edges, keep_empty=True)
-    expected = np.append(0, np.cumsum(draws * cells.masses(member.logpmf)))
-    seen = np.append(0, np.cumsum(cells.counts))
-    cuts = [0]
-    for cut, reached in enumerate(expected):
-        if min(reached - expected[cuts[-1]], draws - reached) >= LEAST_EXPECTED:
-            cuts.append(cut)
-    if draws < 2 * LEAST_EXPECTED:
-        return np.nan
-    expected, seen = np.diff(expected[cuts], append=draws), np.diff(seen[cuts], append=draws)
-    statistic = ((seen - expected) ** 2 / expected).sum()
-    return float(chdtrc(max(len(cuts) - 1 - n_parameters, 1), statistic))
 
 
 def _too_many(counts: np.ndarray, expected: np.ndarray, level: np.ndarray | float) -> np.ndarray:

@@ -57,14 +57,15 @@ def rootogram(
 def _against_fit(axis: Axes, data: Data, fit: CountFit) -> Axes:
     require_one(fit)
     (coded,) = pooled(read_one(data))
-    values, counts = labels_of(coded), coded.counts()
+    fitted = labels_of(coded) >= fit.minimum
+    values, counts = labels_of(coded)[fitted], coded.counts()[fitted]
     explained = counts * ~np.isin(values, list(fit.outliers))
     edges = _edges(values, explained, values[counts > 0])
     width = int(edges[1] - edges[0])
     offsets = np.unique(np.linspace(0, width - 1, POINTS_PER_BIN).round())
     mass = width * fit.probability(edges[:-1, None] + 0.5 + offsets).mean(axis=1)
     seen = np.histogram(values, edges, weights=counts)[0]
-    return _hang_bins(axis, edges, seen, mass * coded.size, coded.size)
+    return _hang_bins(axis, edges, seen, mass * counts.sum(), coded.size)
 
 
 def _edges(values: np.ndarray, weights: np.ndarray, seen: np.ndarray) -> np.ndarray:

@@ -73,6 +73,36 @@ def false_alarms(replicates=100):
             )
 
 
+def _rejected(rng, pmf, draws, replicates, **options):
+    counts = rng.multinomial(draws, pmf / pmf.sum(), replicates)
+    return np.mean(np.asarray(jd.fit_counts(jd.Counts(counts), **options).pvalue) <= 0.05)
+
+
+def fit_size(replicates=400):
+    """Rejections of a true family, tried alone, at 30 / 100 / 5,000 draws. The fit is made in
+    float64 whatever JAX's precision."""
+    rng = np.random.default_rng(7)
+    cut = [(TRUTHS[0], 1), (TRUTHS[1], 7), (TRUTHS[3], 1), (TRUTHS[10], 10)]
+    rare, common = ("poisson", {"mu": 0.1}), ("poisson", {"mu": 1000})
+    for (family, params), minimum in [(each, 0) for each in [rare, common, *TRUTHS]] + cut:
+        truth = reference.scipy_pmf(family, params, VALUES) * (minimum <= VALUES)
+        truth = np.trim_zeros(truth * (truth > 1e-12), "b")
+        options = {"families": family, "minimum": minimum}
+        rates = [_rejected(rng, truth, draws, replicates, **options) for draws in (30, 100, 5000)]
+        yield f"{family} {params}, from {minimum}: " + " / ".join(f"{rate:.3f}" for rate in rates)
+
+
+def fit_power(replicates=1000):
+    """Rejections of the Poisson from 100 draws, beside Fisher's two-sided dispersion test."""
+    rng = np.random.default_rng(8)
+    for law in [stats.nbinom(4.85, 0.61), stats.nbinom(1, 0.6), stats.binom(8, 0.4)]:
+        ours = _rejected(rng, law.pmf(VALUES[:100]), 100, replicates, families="poisson")
+        samples = law.rvs((20 * replicates, 100), random_state=rng)
+        tail = stats.chi2.sf(100 * samples.var(axis=1) / samples.mean(axis=1), 99)
+        peer = np.mean(abs(tail - 0.5) >= 0.475)
+        yield f"{law.dist.name}{law.args}: {ours:.3f}, Fisher {peer:.3f}"
+
+
 def contaminated_fits(replicates=5):
     """How far the fit moves when 2% of real values are overwritten: the worst of 5 choices."""
     rng = np.random.default_rng(3)

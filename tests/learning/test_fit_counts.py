@@ -1,17 +1,21 @@
 import json
+import math
 import tracemalloc
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
 import jdistest as jd
 from jdistest.learning import families
+from jdistest.learning.cells import Frequencies
 from jdistest.learning.families import FAMILY_NAMES
+from jdistest.learning.fit_tests import TAIL_DRAWS, dispersion_score
+from jdistest.learning.grid_search import Member
 from tests.reference import learning as reference
 
 VALUES = np.arange(3000)
@@ -89,8 +93,10 @@ def test_one_enormous_value_changes_nothing_and_allocates_little(stray):
 )
 def test_each_family_is_recovered_in_scipys_convention(rng, family, params):
     truth = reference.scipy_pmf(family, params, VALUES)
-    fit = jd.fit_counts(jd.Counts(rng.multinomial(50_000, truth / truth.sum())))
-    assert (fit.family, fit.fits, fit.outliers) == (family, True, {})
+    fits = jd.fit_counts(jd.Counts(rng.multinomial(50_000, truth / truth.sum(), 3)))
+    fit = fits[0]
+    assert (fit.family, fit.outliers) == (family, {})
+    assert np.count_nonzero(fits.fits) >= 2  # one true family in twenty is rejected
     assert fit.params == pytest.approx(params, rel=0.1)
     expected = reference.scipy_pmf(family, fit.params, VALUES)
     np.testing.assert_allclose(fit.probability(VALUES), expected, 1e-7, 1e-300)
@@ -156,13 +162,16 @@ def test_data_from_no_family_are_said_not_to_fit(rng):
         st.integers(1, 5) | st.integers(1, 10**12),
         min_size=1,
         max_size=6,
-    )
+    ),
+    st.sampled_from([0, 0, 1, 5, 10**12]),
 )
-def test_any_counts_get_a_sound_answer(tally):
-    fit = jd.fit_counts(tally)
-    assert sorted(row["family"] for row in fit.table) == sorted(FAMILY_NAMES)
+@settings(max_examples=50)
+def test_any_counts_get_a_sound_answer(tally, minimum):
+    fit = jd.fit_counts(tally, minimum=(minimum := min(minimum, max(tally))))
+    names = [name for name in FAMILY_NAMES if not minimum or "inflated" not in name]
+    assert sorted(row["family"] for row in fit.table) == sorted(names)
     assert all(0 <= row["distance"] <= 1 + 1e-9 for row in fit.table)
-    assert np.isfinite([value for row in fit.table for value in row["params"].values()]).all()
+    assert all(math.isfinite(value) for row in fit.table for value in row["params"].values())
     assert fit.outliers.items() <= tally.items()
     assert fit.family in str(fit)
     assert json.loads(json.dumps(fit.to_dict()))["family"] == fit.family
@@ -228,6 +237,116 @@ def test_impossible_values_have_no_probability():
 def test_bad_input_is_refused(data, families, message):
     with pytest.raises(ValueError, match=message):
         jd.fit_counts(data, families=families)
+
+
+ZERO_TRUNCATED = dict(enumerate([313, 313, 209, 104, 42, 14, 4, 1], start=1))
+
+
+def test_zero_truncated_counts_are_fitted_with_a_minimum_and_pointed_to_it_without():
+    fit = jd.fit_counts(ZERO_TRUNCATED, minimum=1)
+    assert (fit.family, fit.fits, fit.suggested_minimum) == ("poisson", True, None)
+    assert fit.params["mu"] == pytest.approx(2, abs=0.005)
+    assert np.asarray(fit.pmf)[0] == 0 and np.asarray(fit.pmf).sum() == pytest.approx(1)
+    plain = jd.fit_counts(ZERO_TRUNCATED)
+    assert not plain.fits and plain.to_dict()["suggested_minimum"] == 1
+    assert "refit with minimum=1" in str(plain)
+
+
+@pytest.mark.parametrize(
+    ("family", "params", "minimum"),
+    [
+        ("poisson", {"mu": 0.1}, 1),
+        ("poisson", {"mu": 1000}, 1050),
+        ("geometric", {"p": 0.05, "loc": -1}, 20),
+        ("binomial", {"n": 12, "p": 0.3}, 4),
+        ("negative_binomial", {"n": 0.5, "p": 0.1}, 1),
+        ("negative_binomial", {"n": 20, "p": 0.1}, 200),
+        ("beta_binomial", {"n": 500, "a": 2, "b": 3}, 150),
+        ("log_series", {"p": 0.98}, 5),
+        ("zipf", {"a": 4}, 10),
+    ],
+)
+def test_each_family_is_recovered_above_a_minimum(rng, family, params, minimum):
+    def cut(params):
+        pmf = reference.scipy_pmf(family, params, VALUES) * (minimum <= VALUES)
+        return pmf / pmf.sum()
+
+    counts = rng.multinomial(50_000, cut(params)) + 7 * (minimum > VALUES)
+    fit = jd.fit_counts(jd.Counts(counts), minimum=minimum)
+    assert (fit.family, fit.left_out, fit.outliers) == (family, 7 * minimum, {})
+    assert fit.params == pytest.approx(params, rel=0.1)
+    np.testing.assert_allclose(fit.probability(VALUES), cut(fit.params), 1e-6, 1e-200)
+
+
+def test_a_power_law_above_a_cut_off_is_pointed_to(rng):
+    tail = np.arange(20, 10**6)
+    samples = rng.choice(tail, 3000, p=tail**-2.5 / (tail**-2.5).sum())
+    samples = np.append(samples, rng.poisson(6, 9000))
+    start = jd.fit_counts(samples).suggested_minimum
+    fit = jd.fit_counts(samples, minimum=start)
+    assert start >= 20 and (fit.family, fit.fits) == ("zipf", True)
+    assert fit.params["a"] == pytest.approx(2.5, abs=0.15)
+
+
+def test_no_minimum_is_suggested_where_none_helps(rng):
+    two_humps = np.append(rng.poisson(30, 600), rng.poisson(90, 400))
+    for data in [real_data("horse_kicks"), two_humps]:
+        assert jd.fit_counts(data).suggested_minimum is None
+
+
+def test_the_command_takes_a_minimum_and_points_to_it(command, tmp_path):
+    rows = "".join(f"{value},{count}\n" for value, count in ZERO_TRUNCATED.items())
+    (tmp_path / "litters.csv").write_text("size,litters\n" + rows)
+    line = f"fit {tmp_path}/litters.csv --column size --count-column litters"
+    assert "try --minimum 1" in command(line).out
+    cut = command(f"{line} --minimum 2 --plot {tmp_path}/fit.png").out
+    assert "Best fit: poisson" in cut and "Left out: 313 below" in cut
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"minimum": -1}, "minimum must be a whole number"),
+        ({"minimum": 1.5}, "minimum must be a whole number"),
+        ({"minimum": 9}, "above the largest value, 8"),
+        ({"minimum": 1, "families": "zero_inflated_poisson"}, "use poisson instead"),
+    ],
+)
+def test_a_bad_minimum_is_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        jd.fit_counts(ZERO_TRUNCATED, **options)
+
+
+@pytest.mark.parametrize(
+    ("law", "least", "most", "word"),
+    [
+        (stats.nbinom(4.85, 0.61), 0.85, 1, "over-dispersed"),
+        (stats.binom(8, 0.4), 0.8, 1, "under-dispersed"),
+        (stats.poisson(3), 0, 0.08, "No evidence at the 5% level"),
+    ],
+)
+def test_the_pvalue_sees_dispersion_and_decides_the_verdict(rng, law, least, most, word):
+    fits = jd.fit_counts(law.rvs((150, 100), random_state=rng), families="poisson")
+    pvalues = np.asarray(fits.pvalue)
+    assert least <= np.mean(pvalues <= 0.05) <= most
+    assert np.array_equal(fits.fits, pvalues > 0.05)
+    assert word in str(fits[np.argsort(pvalues)[75]])
+
+
+@pytest.mark.parametrize(
+    "counts", [[8, 9, 2, 1, 0], [14, 2, 1, 2, 1], [12, 4, 2, 2, 0], [3, 13, 4, 0, 0]]
+)
+def test_the_dispersion_tail_is_near_the_exact_conditional_one(rng, counts):
+    values, n_draws = np.repeat(np.arange(5), counts), sum(counts)
+    law = stats.poisson(values.mean())
+    capped = np.arange(law.isf(TAIL_DRAWS / n_draws) + 1)
+    masses = np.append(law.pmf(capped[:-1]), law.sf(capped[-2]))
+    null, seen = rng.multinomial(n_draws, masses, 300_000), values.clip(max=capped[-1])
+    squares = null[null @ capped == seen.sum()] @ capped**2
+    exact = min(np.mean(squares >= seen @ seen), np.mean(squares <= seen @ seen))
+    table = Frequencies(np.arange(5), np.array(counts, float)).where(np.array(counts) > 0)
+    score = dispersion_score(Member(families.FAMILIES[0], (values.mean(),), 0.0), table)
+    assert 0.7 < stats.norm.sf(abs(score)) / exact < 2
 
 
 def test_tracing_is_refused():
