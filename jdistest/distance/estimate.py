@@ -13,8 +13,13 @@ from jdistest.distance.e_values import BOLDNESS, Bet, guess
 from jdistest.distance.payoff import NO_DRAWS, Cells, left_out_gap
 from jdistest.distance.thinning import Thinnings
 
-CLEAR = 3.5  # standard deviations from which a symbol's sign is beyond doubt
 CONCAVE = 2.4  # the square root of (a - λ) exp(λ) is concave in λ while a ≤ 1 + √2
+# These shape the estimate and the bound's width, and never its coverage. They were set by
+# judgement, and checked on the distance report of scripts/calibrations/twosample.py.
+CLEAR = 3.5  # standard deviations from which a symbol's sign is beyond doubt
+TANGENT_SCALE, MOST_OFFSET = 2, 0.8  # of a tangent's point below the expected count
+MOST_LOSS = 0.4  # the share of its payoff that one symbol can lose; below 1
+REPEATS_SHARE, LEAST_SCORED = 0.5, 0.1  # of the risk, if sparse symbols have that much mass
 
 
 def estimates(comparison: Comparison, known: Known | None) -> tuple[jax.Array, jax.Array]:
@@ -69,8 +74,8 @@ def from_repeats(
 
     def scores(masses: jax.Array) -> tuple[jax.Array, list[jax.Array]]:
         expected = jnp.minimum(masses * rate, 2 * CONCAVE)
-        offset = 2 * jnp.sqrt(expected) * n_sparse**-0.25  # balances bias and noise
-        is_scored = (expected <= CONCAVE) & (offset < jnp.minimum(expected, 0.8))
+        offset = TANGENT_SCALE * jnp.sqrt(expected) * n_sparse**-0.25  # balances bias and noise
+        is_scored = (expected <= CONCAVE) & (offset < jnp.minimum(expected, MOST_OFFSET))
         height = jnp.sqrt(offset) * jnp.exp((expected - offset) / 2)
         slope = height * (1 / offset - 1) / 2
         start = height + slope * (expected - offset)
@@ -80,7 +85,7 @@ def from_repeats(
     is_scored, (none, _, twice) = scores(known.whole)
     variance = rate / 4 + ((twice * known.whole * rate) ** 2).sum() / 2
     stake = jnp.minimum(
-        BOLDNESS / jnp.sqrt(variance), 0.4 / jnp.maximum(none, twice).max(initial=1)
+        BOLDNESS / jnp.sqrt(variance), MOST_LOSS / jnp.maximum(none, twice).max(initial=1)
     )
 
     def log_value(counts: jax.Array, masses: jax.Array) -> jax.Array:
@@ -91,5 +96,6 @@ def from_repeats(
 
     outcomes = jax.vmap(log_value, (0, None))(thinned[:, 0], known.listed)
     total = jax.nn.logsumexp(outcomes + thinnings.log_weights) + log_value(NO_DRAWS, known.unseen)
-    used = jnp.where(jnp.where(is_scored, known.whole, 0).sum() > 0.1, risk / 2, 0)
+    scored_mass = jnp.where(is_scored, known.whole, 0).sum()
+    used = jnp.where(scored_mass > LEAST_SCORED, risk * REPEATS_SHARE, 0)
     return (-jnp.log(used) - total) / (stake * rate), used

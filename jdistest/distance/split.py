@@ -12,8 +12,13 @@ import numpy as np
 
 from jdistest.distance.comparison import Comparison, Known
 
+# These shape the power, and never the level. They were set by judgement, and checked on the
+# tolerant report of scripts/calibrations/twosample.py.
 SPARSE = 4  # symbols expected fewer times than this are learned in groups of like probability
 N_GROUPS = 16
+LEARNING_SHARES = (0.1, 0.5)  # the least and the most of the draws that go to learning
+MOST_SHARE = 0.5  # of the level
+ONE_GROUP = 0.98  # a group of sparse symbols with this much mass leaves the test none of the level
 
 
 class Split(NamedTuple):
@@ -34,7 +39,7 @@ class Split(NamedTuple):
 
 def learning_share(reference: jax.Array, draws: jax.Array, tolerance: jax.Array) -> jax.Array:
     """Enough draws to see the signs of a difference of that size, if it is spread out."""
-    return jnp.clip((jnp.sqrt(reference).sum() / tolerance) ** 2 / draws, 0.1, 0.5)
+    return jnp.clip((jnp.sqrt(reference).sum() / tolerance) ** 2 / draws, *LEARNING_SHARES)
 
 
 def split_test(comparison: Comparison, learning: jax.Array, known: Known) -> Split:
@@ -59,4 +64,4 @@ def split_test(comparison: Comparison, learning: jax.Array, known: Known) -> Spl
     rounding = 8 * jnp.finfo(mean.dtype).eps
     gap = (hits - 1) / size - jnp.where(chosen, reference, 0).sum() - rounding
     # If one group of sparse symbols has all the mass, there is nothing to learn.
-    return Split(gap, 0.5 / jnp.sqrt(size), jnp.clip(0.98 - group_mass.max(), 0, 0.5))
+    return Split(gap, 0.5 / jnp.sqrt(size), jnp.clip(ONE_GROUP - group_mass.max(), 0, MOST_SHARE))

@@ -13,6 +13,7 @@ from jdistest.core.distributions import Distribution, align, is_frozen
 from jdistest.core.domains import Coded, Pair, read_pair
 from jdistest.core.execution import AnyArray, dispatch, entry_point, static, to_numpy, xp
 from jdistest.core.numerics import as_float, map_batch
+from jdistest.core.points import Points, looks_measured, require_labels
 from jdistest.core.results import (
     LEVEL,
     NOVELTY,
@@ -30,7 +31,7 @@ from jdistest.distance.split import learning_share, split_test
 from jdistest.distance.thinning import N_THINNINGS, plan_thinnings, thin
 
 SMALL = 256  # cells; optimising so small a program takes longer than hundreds of calls
-TYPICAL_DISTANCE = 0.15  # tunes the stakes, as a test's tolerance does
+TYPICAL_DISTANCE = 0.15  # sets the stakes, as a test's tolerance does; chosen by judgement
 WIDE = 0.25  # an interval wider than this gets a warning
 MAX_TAIL = 0.01
 
@@ -231,8 +232,16 @@ def tv_distance(
             "give exactly one of reference, a known distribution, and other, a second sample."
         )
     confidence = number("confidence", confidence, above=0, below=1, static=True)
+    if any(isinstance(each, Points) for each in (data, reference, other)):
+        raise ValueError(
+            "tv_distance is for labels, and cannot take Points. Bin the values first, as with "
+            "numpy.digitize; or use closeness_test to ask whether two samples differ at all."
+        )
     tail = 0.0
     if (other := reference if isinstance(reference, Counts) else other) is not None:
+        # If only one sample's values repeat, the two barely overlap, which is a sound answer.
+        if looks_measured(read_data(other, "other")):
+            require_labels(read_data(data), "tv_distance")
         pair, labels = read_pair(data, other)
         comparison, known, novelty = against_sample(pair), None, NOVELTY
     else:
@@ -240,9 +249,8 @@ def tv_distance(
         try:
             coded, probabilities = align(observed, cast(Distribution, reference))
         except ValueError as error:
-            raise ValueError(
-                f"{error} If reference is a second sample, pass it as other=."
-            ) from None
+            hint = " If reference is a second sample, pass it as other=."
+            raise ValueError(f"{error}{hint * (not is_frozen(reference))}") from None
         tail = _checked_tail(float(probabilities[-1])) if is_frozen(reference) else 0.0
         comparison, known = against_reference(coded, probabilities)
         labels, novelty = coded.labels, "impossible"

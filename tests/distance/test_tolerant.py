@@ -6,6 +6,7 @@ from scipy import stats
 
 import jdistest as jd
 from jdistest import Counts
+from jdistest.core.points import Points
 from tests.reference.twosample import alternating, emptied, split_test_pvalues, zipf
 
 UNIFORM = alternating(50, 0)
@@ -128,3 +129,25 @@ def test_odd_data_get_an_answer():
 def test_bad_input_is_refused(options, message):
     with pytest.raises(ValueError, match=message):
         jd.tv_distance([0, 1], key=0, **options)
+
+
+@pytest.mark.parametrize(
+    ("data", "arguments", "message"),
+    [
+        (np.asarray, lambda draws: {"other": draws + 5}, "data looks like measurements"),
+        (np.float32, lambda draws: {"other": np.stack([draws, -draws])}, "like measurements"),
+        (np.asarray, lambda _: {"reference": stats.norm()}, "is continuous; bin.*probabilities.$"),
+        (Points, lambda _: {"reference": [0.5, 0.5]}, "cannot take Points"),
+        (np.asarray, lambda draws: {"other": Points(draws)}, "cannot take Points"),
+    ],
+)
+def test_measurements_have_no_distance(rng, data, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        jd.tv_distance(data(rng.normal(size=300)), **arguments(rng.normal(size=300)), key=0)
+
+
+def test_fractional_labels_that_repeat_have_a_distance(rng):
+    first, second = rng.integers(10, size=500), rng.integers(5, size=500)
+    halves = jd.tv_distance(first / 2, other=second / 2, key=0)
+    assert halves.estimate == jd.tv_distance(first, other=second, key=0).estimate
+    assert jd.tv_distance([0.5, 1.5], other=second / 2, key=0).valid
