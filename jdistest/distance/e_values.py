@@ -21,10 +21,27 @@ from jdistest.distance.comparison import Known
 from jdistest.distance.payoff import NO_DRAWS, Cells, log_payoff
 from jdistest.distance.thinning import Thinnings
 
+# The constants down to the bets' priors shape the power, and never the level. They were set by
+# judgement, and checked on the tolerant and distance reports of scripts/calibrations/twosample.py:
+# uniform and Zipf references, with cells tilted or emptied. Those that keep a payoff positive are
+# checked by the sums over counts in tests/distance/test_tolerance_bounds.py.
 MAX_DEGREE = 4
 DEGREE_STEPS = (2e5, 3e7)  # draws from which the sharpened bets gain a degree
 BOLDNESS = 3.0  # a stake times its payoff's standard deviation; the best for p-values near 0.02
 MOST_STAKE = 0.6  # for each draw of the smaller sample
+LEAN = 0.45  # the part of its stake that a one-sided bet moves to its side
+# For sizing stakes, a payoff's variance for each draw: of a guess at every sign; of a one-sided
+# guess, which is the tolerance plus an offset, above a floor; and what sharpening adds for each
+# unit of 2d + 1, between two samples and against a reference.
+SIGN_VARIANCE, LEAN_OFFSET, LEAN_FLOOR = 0.3, 0.03, 0.06
+PAIR_SHARPENING, KNOWN_SHARPENING = 0.6, 3
+# A guess is a soft step: this wide, and for one-sided bets this far out, in noise deviations.
+STEP_WIDTH, LEAN_MARGIN = 0.3, 2
+STEP_GUARD = 0.35  # times stake and steepness: the narrowest step that keeps a payoff positive
+NOISE_FLOOR = 0.02  # in draws, so that an unseen symbol's step has a width
+UNSEEN_SHIFT = 0.3  # in draws: an unseen symbol is guessed low by this, a common one high
+RISE_END = 0.825  # over d + 1/2, the expected count at which a sharpened guess stops rising
+PRIORS = (0.3, 0.2, 0.15, 0.2, 0.15)
 DEPARTURES = {
     "scattered": "the differences in frequency add up to too much",
     "excess": "some symbols occur far too often",
@@ -43,10 +60,11 @@ class Bet(NamedTuple):
 
 
 _BETS = Bet(
-    prior=(0.3, 0.2, 0.15, 0.2, 0.15),
+    prior=PRIORS,
     lean=(0.0, 1.0, -1.0, 0.0, 0.0),
     degree=np.array([0, 0, 0, 1, 2], np.int32),
 )
+EVEN_BETS = np.flatnonzero(np.equal(_BETS.lean, 0)).astype(np.int32)  # these favour neither sign
 
 
 def _sharpened(degree: int) -> np.ndarray:
@@ -63,7 +81,9 @@ _SAFE_STAKES = np.append(
 )
 
 
-def place_bets(rates: jax.Array, reference: jax.Array | None, tolerance: jax.Array) -> Bet:
+def place_bets(
+    rates: jax.Array, reference: jax.Array | None, tolerance: jax.Array, boldness: float = BOLDNESS
+) -> Bet:
     """Every bet. Stakes depend on the rates and on a known q, never on the counts."""
     prior, lean, degree = map(jnp.array, _BETS[:3])
     rate, per_draw = rates.min(), (1 / rates).sum()
@@ -72,20 +92,23 @@ def place_bets(rates: jax.Array, reference: jax.Array | None, tolerance: jax.Arr
     def sparse_noise(degree: jax.Array) -> tuple[jax.Array, jax.Array]:
         """What sharpening adds to the variance for each draw, and the highest degree in use."""
         if reference is None:
-            return jnp.where(degree > 0, 0.6 * (2 * degree + 1).astype(float), 0), degree
+            return jnp.where(
+                degree > 0, PAIR_SHARPENING * (2 * degree + 1).astype(float), 0
+            ), degree
         own = jnp.where(reference > 0, _degree_at(reference * rate, degree), 0)
-        noise = 3 * rate * (reference * (2 * own + 1).astype(float)) ** 2
+        noise = KNOWN_SHARPENING * rate * (reference * (2 * own + 1).astype(float)) ** 2
         return jnp.where(own > 0, noise, 0).sum(), own.max()
 
     added, highest = jax.vmap(sparse_noise)(degree)
-    variance = jnp.where(lean == 0, 0.3 + added, jnp.clip(tolerance + 0.03, 0.06, 0.3))
-    safe = jnp.asarray(as_float(_SAFE_STAKES))[highest] * rate / (1 + 0.9 * abs(lean))
-    return Bet(prior, lean, degree, jnp.minimum(BOLDNESS * (variance * per_draw) ** -0.5, safe))
+    one_sided = jnp.clip(tolerance + LEAN_OFFSET, LEAN_FLOOR, SIGN_VARIANCE)
+    variance = jnp.where(lean == 0, SIGN_VARIANCE + added, one_sided)
+    safe = jnp.asarray(as_float(_SAFE_STAKES))[highest] * rate / (1 + 2 * LEAN * abs(lean))
+    return Bet(prior, lean, degree, jnp.minimum(boldness * (variance * per_draw) ** -0.5, safe))
 
 
 def log_payoffs(cells: Cells, bet: Bet) -> jax.Array:
     """Each symbol's log payoff. The stake is split so that a typical symbol adds little noise."""
-    down = -bet.stake * (0.5 - 0.45 * bet.lean)
+    down = -bet.stake * (0.5 - LEAN * bet.lean)
     return log_payoff(cells, partial(guess, bet=bet), down, down + bet.stake)
 
 
@@ -93,19 +116,20 @@ def guess(cells: Cells, bet: Bet) -> jax.Array:
     """Whether p > q, as a number whose mean lies in [0, 1]."""
     first, second, first_rate, second_rate, gap = cells
     if second_rate is None:
-        noise = steepness = (second + 0.02 / first_rate) / first_rate
+        noise = steepness = (second + NOISE_FLOOR / first_rate) / first_rate
         step = 1 / first_rate
         # Call an unseen symbol low, and give a count equal to its mean the benefit of the doubt.
-        gap += jnp.minimum(second, step) * 0.6 - 0.3 * step
+        gap += UNSEEN_SHIFT * (2 * jnp.minimum(second, step) - step)
     else:
-        noise = (first + second + 0.02) / (first_rate * second_rate)
+        noise = (first + second + NOISE_FLOOR) / (first_rate * second_rate)
         steepness = (first + 1) / first_rate**2 + (second + 1) / second_rate**2
         step = 1 / jnp.minimum(first_rate, second_rate)
     spread = jnp.sqrt(noise)
     # A sharper step than this could cost a common symbol more than its whole payoff.
-    guard = 0.35 * bet.stake * steepness * jnp.exp(jnp.minimum(bet.stake**2 * steepness / 6, 40))
-    margin = bet.lean * (2 * spread + step)
-    smooth = jax.nn.sigmoid((gap - margin) / jnp.maximum(0.3 * spread, guard))
+    growth = jnp.exp(jnp.minimum(bet.stake**2 * steepness / 6, 40))
+    guard = STEP_GUARD * bet.stake * steepness * growth
+    margin = bet.lean * (LEAN_MARGIN * spread + step)
+    smooth = jax.nn.sigmoid((gap - margin) / jnp.maximum(STEP_WIDTH * spread, guard))
 
     table = jnp.asarray(as_float(SHARPENED))
     if second_rate is None:
@@ -121,7 +145,7 @@ def guess(cells: Cells, bet: Bet) -> jax.Array:
 
 def _degree_at(expected: jax.Array, most: jax.Array) -> jax.Array:
     """The highest degree whose rise does not end before the expected count."""
-    return jnp.clip(0.825 / expected - 0.5, 0, most.astype(float)).astype(np.int32)
+    return jnp.clip(RISE_END / expected - 0.5, 0, most.astype(float)).astype(np.int32)
 
 
 class EValue(NamedTuple):

@@ -27,12 +27,14 @@ class Thinnings(NamedTuple):
     log_weights: Float[Array, "thinnings"]
 
 
-def plan_thinnings(key: jax.Array, draws: Float[Array, "samples"]) -> Thinnings:
+def plan_thinnings(
+    key: jax.Array, draws: Float[Array, "samples"], count: int = N_THINNINGS
+) -> Thinnings:
     """Stratified times Γ for each sample, so that their average depends little on the key."""
     rates, draws = draws - jnp.sqrt(draws) + 0.5, draws[None, :]
-    strata = np.arange(N_THINNINGS)[:, None] * np.array([[1, 8]])[:, : len(rates)] % N_THINNINGS
+    strata = np.arange(count)[:, None] * np.array([[1, 8]])[:, : len(rates)] % count
     jitter = unit_interval(random_words(key, strata.shape)[0])
-    tails = KEPT_MASS * (jnp.asarray(strata, draws.dtype) + jitter) / N_THINNINGS
+    tails = KEPT_MASS * (jnp.asarray(strata, draws.dtype) + jitter) / count
     normal = jnp.maximum(2**0.5 * jax.lax.erf_inv(1 - 2 * jnp.maximum(tails, 1e-7)), -1)
     overshoot = (normal + 1) * jnp.sqrt(draws)
 
@@ -41,7 +43,7 @@ def plan_thinnings(key: jax.Array, draws: Float[Array, "samples"]) -> Thinnings:
     shortfall = draws * late**2 / (2 * jnp.minimum(1 + late, 1)) + 1 / (12 * draws)
     log_ratios = (normal**2 / 2 - shortfall + math.log(KEPT_MASS)).sum(axis=1)
     shares = overshoot / (rates[None, :] + overshoot)
-    return Thinnings(rates, shares, log_ratios - math.log(N_THINNINGS))
+    return Thinnings(rates, shares, log_ratios - math.log(count))
 
 
 def thin(

@@ -48,7 +48,7 @@ def buckets(sizes: Sequence[int], epsilon: float) -> Float[Array, "k n"]:
     widths = np.array([whole("each of sizes", each, at_most=MAX_CELLS) for each in listed.tolist()])
     n_buckets = len(widths)
     steps = max(1, math.ceil(n_buckets**2 // 4 / (n_buckets * _radius(epsilon))))
-    require_listable(log_compositions(steps, n_buckets), widths.sum(), "learn_histogram")
+    require_listable(log_compositions(steps, n_buckets), widths.sum(), n_buckets, "learn_histogram")
     levels = as_float(compositions(steps, n_buckets)[:, ::-1] / (steps * widths))
     return jax.device_put(np.repeat(levels, widths, axis=1))
 
@@ -65,7 +65,7 @@ def monotone(domain_size: int, epsilon: float) -> Float[Array, "k n"]:
     domain_size, epsilon = whole("domain_size", domain_size, at_most=MAX_CELLS), _radius(epsilon)
     plans = [_birge_plan(domain_size, epsilon, share) for share in np.arange(0.1, 0.9, 0.05)]
     ends, steps = min(plans, key=lambda plan: log_compositions(plan[1], len(plan[0])))
-    require_listable(log_compositions(steps, len(ends)), domain_size, "learn_monotone")
+    require_listable(log_compositions(steps, len(ends)), domain_size, len(ends), "learn_monotone")
     heights = compositions(steps, len(ends)) / (steps * ends)
     levels = as_float(np.cumsum(heights[:, ::-1], axis=1)[:, ::-1])
     return jax.device_put(np.repeat(levels, np.diff(ends, prepend=0), axis=1))

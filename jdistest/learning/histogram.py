@@ -13,11 +13,13 @@ from jdistest.core.data import Counts, Data, read_data
 from jdistest.core.domains import on_range
 from jdistest.core.execution import bucket, dispatch, entry_point
 from jdistest.core.numerics import fori_loop, map_batch, map_blocks, resized, scan
+from jdistest.learning.footprint import Footprint
 from jdistest.learning.learned import MAX_DOMAIN, Learned
 from jdistest.selection.select import select
 
 MAX_PIECES = 512  # the work is cubic
 KNOTS_PER_PIECE = 4  # places proposed for each cut
+FOOTPRINT = Footprint(held=28, working=24)
 
 
 class Histogram(Learned):
@@ -57,6 +59,7 @@ def learn_histogram(data: Data, n_pieces: int, *, domain_size: int) -> Histogram
     n_pieces = min(whole("n_pieces", n_pieces), domain_size)
     whole("n_pieces", n_pieces, at_most=MAX_PIECES)
     coded = on_range(read_data(data), domain_size)
+    FOOTPRINT.require(coded.valid, domain_size, bucket)
     counts = coded.counts(bucket(domain_size)).astype(float)
     capacity = bucket(n_pieces, smallest=8)
     pmf, edges, valid = _learn(counts, domain_size, n_pieces, coded.valid, capacity)

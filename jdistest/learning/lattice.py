@@ -5,6 +5,9 @@ import math
 
 import numpy as np
 
+from jdistest.core.memory import require_memory
+from jdistest.core.numerics import float_dtype
+
 MAX_CELLS = 2**26  # a quarter of a gigabyte in float32
 MAX_PARTS = 10**4  # no cover with more could be listed, so counting stops here
 
@@ -26,9 +29,15 @@ def log_compositions(total: float, n_parts: int) -> float:
     return float(np.log1p(total / np.arange(1, n_parts)).sum())
 
 
-def require_listable(log_size: float, width: int, learner: str) -> None:
+def require_listable(log_size: float, width: int, n_parts: int, learner: str) -> None:
+    """Each distribution is made from ``n_parts`` numbers, of which a few copies are held."""
     if log_size + math.log(width) <= math.log(MAX_CELLS):
-        return
+        row = 2 * float_dtype().itemsize * width + 32 * n_parts
+        rows, advice = (
+            round(math.exp(log_size)),
+            f"jdistest.{learner}; a larger epsilon needs fewer",
+        )
+        return require_memory(rows, lambda fewer: fewer * row, "distributions in a cover", advice)
     digits = log_size / math.log(10)
     size = f"at least {round(10**digits):,}" if digits < 12 else f"more than 10^{int(digits)}"
     raise ValueError(

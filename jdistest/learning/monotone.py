@@ -11,8 +11,11 @@ from jdistest.core.data import Data, read_data
 from jdistest.core.domains import on_range
 from jdistest.core.execution import AnyArray, entry_point, xp
 from jdistest.core.numerics import as_float, fold
+from jdistest.learning.footprint import Footprint
 from jdistest.learning.isotonic import majorant_gap, non_increasing
 from jdistest.learning.learned import MAX_DOMAIN, Learned
+
+MONOTONE, UNIMODAL = Footprint(held=24, working=16), Footprint(held=76, working=16)
 
 
 class Monotone(Learned):
@@ -50,7 +53,7 @@ def learn_monotone(data: Data, *, domain_size: int) -> Monotone:
     >>> print(jd.learn_monotone(jd.Counts([4, 1, 3, 0]), domain_size=4).pmf)
     [0.5  0.25 0.25 0.  ]
     """
-    frequencies, valid = _read(data, domain_size)
+    frequencies, valid = _read(data, domain_size, MONOTONE)
     return poison(Monotone(pmf=as_float(non_increasing(frequencies)), valid=valid), valid)
 
 
@@ -74,13 +77,14 @@ def learn_unimodal(data: Data, *, domain_size: int) -> Unimodal:
     >>> print(learned.mode, learned.pmf * 16)
     2 [1. 1. 8. 2. 2. 2.]
     """
-    frequencies, valid = _read(data, domain_size)
+    frequencies, valid = _read(data, domain_size, UNIMODAL)
     pmf = as_float(_unimodal(frequencies))
     return poison(Unimodal(pmf=pmf, mode=pmf.argmax(axis=-1), valid=valid), valid)
 
 
-def _read(data: Data, domain_size: int) -> tuple[AnyArray, AnyArray]:
+def _read(data: Data, domain_size: int, footprint: Footprint) -> tuple[AnyArray, AnyArray]:
     coded = on_range(read_data(data), whole("domain_size", domain_size, at_most=MAX_DOMAIN))
+    footprint.require(coded.valid, coded.domain_size)
     counts = coded.counts().astype(float)
     return counts / counts.sum(axis=-1, keepdims=True), coded.valid
 

@@ -13,11 +13,13 @@ from jdistest.core.domains import on_range, whole_symbols
 from jdistest.core.execution import bucket, dispatch, entry_point
 from jdistest.core.numerics import map_batch, resized
 from jdistest.learning.coins import GROUPS_PER_SIDE, expand, fit_poisson_binomial
+from jdistest.learning.footprint import Footprint
 from jdistest.learning.learned import Learned
 from jdistest.selection.select import select
 
 MAX_COINS = 10**7
 TOLERANCE = 0.03  # a sum seen 1 / TOLERANCE times too often is an outlier to the sparse form
+FOOTPRINT = Footprint(held=36, working=40)
 
 
 class LearnedPoissonBinomial(Learned):
@@ -70,6 +72,7 @@ def learn_poisson_binomial(data: Data, n_coins: int) -> LearnedPoissonBinomial:
             ),
         )
     coded = on_range(observed, n_coins + 1)
+    FOOTPRINT.require(coded.valid, n_coins + 1, lambda size: bucket(size, 16))
     capacity = bucket(n_coins, 16 if coded.batch_shape else 256, like=coded.valid)
     result = _learn(coded.counts(capacity + 1).astype(float), n_coins, coded.valid)
     pmf, probabilities = resized(result.pmf, n_coins + 1), resized(result.probabilities, n_coins)

@@ -39,7 +39,7 @@ def list_poisson_binomials(n_coins: int, epsilon: float) -> np.ndarray:
         ladder = list(_heavy_ladder(n_coins, heavy_from, epsilon))
         n_heavy = sum(n_means * n_skews for _, n_means, n_skews in ladder)
         log_size = math.log(math.exp(log_size) + n_heavy)
-    require_listable(log_size, n_coins + 1, LEARNER)
+    require_listable(log_size, n_coins + 1, n_coins + 1, LEARNER)
     sparse = _sparse_forms(n_coins, n_uncertain, grid, n_free)
     return np.concatenate([*sparse, *(_heavy_forms(n_coins, *rung) for rung in ladder)])
 

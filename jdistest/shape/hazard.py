@@ -5,19 +5,24 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
 from jdistest.core.checks import Key
 from jdistest.core.data import Data
 from jdistest.core.execution import entry_point
 from jdistest.core.numerics import as_float
+from jdistest.learning.isotonic import non_increasing
 from jdistest.shape.layer_sums import layer_sum_finding
 from jdistest.shape.pairs import Pairs, adjacent_pairs
-from jdistest.shape.result import Finding, ShapeResult, strongest
+from jdistest.shape.result import Evidence, Finding, ShapeResult, strongest
 from jdistest.shape.runner import read_ordered, run_shape_test
-from jdistest.shape.scan import majorant_finding, pair_neg_log_pvalues, worst_pair_finding
+from jdistest.shape.scan import pair_neg_log_pvalues, rounding, worst_pair_finding
 
+# All are set by judgement, and checked on the panel of scripts/calibrations/shapes.py.
 BOUND_ERROR = 1e-4  # the chance that any pair's hazard exceeds its confidence bound
 EXPOSURE_STEPS = 1024
+TREND_SHARE, PAIRS_SHARE = 0.25, 0.75  # of the level
+MANY_PAIRS_SHARE, ONE_PAIR_SHARE = 0.75, 0.25  # of the pairs' share
 
 
 @entry_point
@@ -31,7 +36,8 @@ def hazard_rate_test(
     Under the hypothesis, a draw from two adjacent blocks of one width falls in the earlier one with
     probability at most ``1 / (1 + sqrt(1 - G))``, where ``G`` is the hazard of both together, and
     the count of draws is convex in the total time at risk. The test looks for departures from
-    each. Its p-value is conservative.
+    each. The second tail is a large-sample limit for continuous time, so the p-value is
+    approximate; in simulations it errs on the large side.
 
     Args:
         data: samples ``(..., m)``, ``Counts``, or a mapping from label to count.
@@ -52,6 +58,7 @@ def hazard_rate_test(
         _examine,
         read_ordered(data, domain_size, n_resamples),
         workspace=EXPOSURE_STEPS,
+        calibration="approximate",
         method="Hazard rate test",
         hypothesis="the hazard rate never falls",
         violation="the hazard rate falls",
@@ -63,13 +70,13 @@ def _examine(counts: jax.Array, domain_size: jax.Array) -> Finding:
     pairs = adjacent_pairs(counts, domain_size)
     share = earlier_share(pairs, at_risk[jnp.minimum(pairs.stop, len(counts))], domain_size)
     paired = strongest(
-        (0.75, layer_sum_finding(pairs, pairs.left, share)),
-        (0.25, worst_pair_finding(pairs, pair_neg_log_pvalues(pairs, pairs.left, share))),
+        (MANY_PAIRS_SHARE, layer_sum_finding(pairs, pairs.left, share)),
+        (ONE_PAIR_SHARE, worst_pair_finding(pairs, pair_neg_log_pvalues(pairs, pairs.left, share))),
     )
     paired = paired._replace(
         neg_log_pvalue=-jnp.logaddexp(-paired.neg_log_pvalue, math.log(BOUND_ERROR))
     )
-    return strongest((0.25, _exposure_finding(at_risk)), (0.75, paired))
+    return strongest((TREND_SHARE, _exposure_finding(at_risk)), (PAIRS_SHARE, paired))
 
 
 def earlier_share(pairs: Pairs, survivors: jax.Array, domain_size: jax.Array) -> jax.Array:
@@ -101,3 +108,27 @@ def _exposure_finding(at_risk: jax.Array) -> Finding:
         start=len(at_risk) - 1 - after[found.stop],
         stop=len(at_risk) - jnp.maximum(after[found.start], (exposure == 0).sum(dtype=jnp.int32)),
     )
+
+
+def majorant_finding(counts: Float[Array, "n"]) -> Finding:
+    """The -log p of the largest gap, and the stretch under the majorant's face above it."""
+    fit, total = non_increasing(counts), counts.sum()
+    gaps = jnp.cumsum(fit - counts)
+    deepest = jnp.argmax(gaps)
+    cells = jnp.arange(len(counts), dtype=jnp.int32)
+    face = abs(fit - fit[deepest]) <= rounding(fit[deepest])
+    start, stop = jnp.where(face, cells, len(counts)).min(), jnp.where(face, cells, 0).max() + 1
+    neg_log_pvalue = gap_neg_log_tail(jnp.maximum(gaps[deepest] - rounding(total), 0), total)
+    return Finding(neg_log_pvalue, Evidence.TREND, start, stop, jnp.int32(1))
+
+
+def gap_neg_log_tail(gap: jax.Array, total: jax.Array) -> jax.Array:
+    """``-log`` of ``4 exp(-y) (y + 1/2) / (y + 1)``, where ``y = 2 gap^2 / (total + 1)``.
+
+    A concave change of scale can only deepen the gap, so continuous uniform data are the hardest
+    null. Their majorant has on average ``1/j`` faces over ``j`` spacings, and the gap under each is
+    Kuiper's statistic of ``j`` points. Adding Kuiper's limiting tails over the faces gives this.
+    That it bounds the tail for few draws, and in discrete time, is simulated and not proved.
+    """
+    depth = 2 * gap * (gap / (total + 1))
+    return depth - jnp.log((4 * depth + 2) / (depth + 1))

@@ -14,6 +14,9 @@ from jdistest.shape.runner import read_ordered, run_shape_test
 from jdistest.shape.scan import forced_breaks_finding, pair_neg_log_pvalues
 from jdistest.shape.spacings import N_SLICES, spacing_finding
 
+# Shares of the level, set by judgement and checked on the panel of scripts/calibrations/shapes.py.
+SMOOTH_SHARE, MANY_PAIRS_SHARE, BREAKS_SHARE = 0.5, 0.25, 0.25
+
 
 @entry_point
 def histogram_test(
@@ -61,7 +64,7 @@ def _examine(counts: jax.Array, domain_size: jax.Array, n_pieces: jax.Array) -> 
     larger = jnp.maximum(pairs.left, pairs.right)
     two_sided = pair_neg_log_pvalues(pairs, larger) - float(np.log(2))
     return strongest(
-        (0.5, spacing_finding(counts, domain_size, n_pieces)),
-        (0.25, layer_sum_finding(pairs, larger, n_exempt=n_pieces - 1)),
-        (0.25, forced_breaks_finding(pairs, two_sided, n_pieces)),
+        (SMOOTH_SHARE, spacing_finding(counts, domain_size, n_pieces)),
+        (MANY_PAIRS_SHARE, layer_sum_finding(pairs, larger, n_exempt=n_pieces - 1)),
+        (BREAKS_SHARE, forced_breaks_finding(pairs, two_sided, n_pieces)),
     )

@@ -22,12 +22,17 @@ from jdistest.shape.pairs import Pairs
 from jdistest.shape.result import Evidence, Finding
 from jdistest.shape.scan import excess_score, rounding
 
+# These grids trade time for tightness: the bounds hold on any. They were set by judgement, and are
+# checked against exact tails in tests/shape/test_shape_bounds.py.
 MAX_TABULATED = 32  # pairs with more draws are bounded by a normal score
 TILTS = np.geomspace(1e-3, 4, 48)
-SHARES = (0.5, 0.505, 0.51, 0.515, 0.52, 0.53, 0.54, 0.55, 0.57, 0.6, 0.65, 0.75)
+SHARES = (0.5, 0.505, 0.51, 0.515, 0.52, 0.53, 0.54, 0.55, 0.57, 0.6, 0.65, 0.75)  # of a pair
 N_LAGS = 8
 N_ANGLES = 256
-CAPS = (2.0, 4.0, 8.0, 32.0, 256.0)
+CAPS = (2.0, 4.0, 8.0, 32.0, 256.0)  # on a pair's score, where some pairs are exempt
+# Of the level, kept for single cells, where departures can hide from the most draws. It is set by
+# judgement, and checked on the paired alternatives of scripts/calibrations/shapes.py.
+FINEST_SHARE = 0.5
 
 
 def layer_sum_finding(
@@ -59,14 +64,19 @@ def layer_sum_finding(
 
     census = jnp.zeros((pairs.max_layers, len(means)), jnp.int32).at[layer, row].add(1)
     neg_log_pvalue = sum_neg_log_tail(excess, matmul(census.astype(excess.dtype), moments))
-    # Half the level goes to single cells, where departures can hide from the most samples.
-    finest = (jnp.arange(pairs.max_layers) < 2).astype(excess.dtype)
-    neg_log_pvalue += jnp.log((finest + 1 / pairs.n_levels.astype(excess.dtype)) / 4)
+    neg_log_pvalue += jnp.log(layer_shares(pairs, pairs.max_layers))
     best = jnp.argmax(neg_log_pvalue).astype(jnp.int32)
 
-    first, last = _densest_run(jnp.where(layer == best, centred[:, -1], 0))
+    first, last = densest_run(jnp.where(layer == best, centred[:, -1], 0))
     start, stop = pairs.blocks.start[first], pairs.stop[last]
     return Finding(neg_log_pvalue[best], Evidence.MANY_PAIRS, start, stop, 1 << (best // 2))
+
+
+def layer_shares(pairs: Pairs, n_layers: int) -> jax.Array:
+    """Each layer's share of the level; none for those too wide to have a pair."""
+    levels = jnp.arange(n_layers, dtype=jnp.int32) // 2
+    even = as_float(levels < pairs.n_levels) / as_float(pairs.n_levels)
+    return (FINEST_SHARE * as_float(levels == 0) + (1 - FINEST_SHARE) * even) / 2
 
 
 def sum_neg_log_tail(excess: jax.Array, moments: jax.Array) -> jax.Array:
@@ -135,7 +145,7 @@ def score_table(shares: tuple[float, ...], two_sided: bool) -> tuple[np.ndarray,
     return mean.ravel(), moments.reshape(mean.size, -1)
 
 
-def _densest_run(excess: jax.Array) -> tuple[jax.Array, jax.Array]:
+def densest_run(excess: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The ends of a stretch in which excesses gather at over twice the rate around it."""
     nodes = jnp.arange(len(excess))
 

@@ -13,8 +13,15 @@ from jdistest.shape.layer_sums import layer_sum_finding
 from jdistest.shape.pairs import adjacent_pairs
 from jdistest.shape.result import Finding, ShapeResult, strongest
 from jdistest.shape.runner import read_ordered, run_shape_test
-from jdistest.shape.scan import majorant_finding, pair_neg_log_pvalues, worst_pair_finding
+from jdistest.shape.scan import pair_neg_log_pvalues, worst_pair_finding
+from jdistest.shape.trend import trend_finding
+from jdistest.shape.variation import variation_finding
 from jdistest.shape.witness import distance_finding
+
+# Shares of the level, set by judgement and checked on the panel of scripts/calibrations/shapes.py.
+TREND_SHARE, MANY_PAIRS_SHARE, ONE_PAIR_SHARE = 0.5, 0.35, 0.15
+WITNESS_SHARE, VARIATION_SHARE = 0.85, 0.15
+TOLERANT_BYTES = 400  # for each cell
 
 
 @entry_point
@@ -32,12 +39,15 @@ def monotonicity_test(
     Under that hypothesis a draw from two adjacent blocks of one width falls in the later one with
     probability at most 1/2, and the distribution function is concave. The test looks for one pair
     of blocks that breaks this, for many that do a little, and for a broad dent in the distribution
-    function. Each tail is bounded without simulation, so the p-value is conservative.
+    function. Each tail has a proven bound, so the p-value is conservative.
+
+    With a tolerance, it learns a witness of the distance on half of the draws and measures it on
+    the rest, and bets on differences between neighbours, which needs fewer draws than values.
 
     Args:
         data: samples ``(..., m)``, ``Counts``, or a mapping from label to count.
         domain_size: the values are ``0..domain_size-1``.
-        key: needed only with a tolerance, to split the draws.
+        key: needed only with a tolerance, to split and thin the draws.
         direction: which way the probabilities run.
         tolerance: the total variation distance that the hypothesis allows.
         n_resamples: accepted like every test's; nothing is resampled.
@@ -72,6 +82,7 @@ def monotonicity_test(
         coded,
         (rising, as_float(allowed), as_key(key)),
         xp.isfinite(allowed),
+        cell_bytes=TOLERANT_BYTES,
         method="Tolerant monotonicity test",
         hypothesis=f"the distribution is within {amount} of one whose probabilities {shape}",
         violation=violation,
@@ -82,9 +93,9 @@ def _examine(counts: jax.Array, domain_size: jax.Array, rising: jax.Array) -> Fi
     counts = _mirror_counts(counts, domain_size, rising)
     pairs = adjacent_pairs(counts, domain_size, overhang=True)
     found = strongest(
-        (0.4, majorant_finding(counts)),
-        (0.4, layer_sum_finding(pairs, pairs.right)),
-        (0.2, worst_pair_finding(pairs, pair_neg_log_pvalues(pairs, pairs.right))),
+        (TREND_SHARE, trend_finding(counts)),
+        (MANY_PAIRS_SHARE, layer_sum_finding(pairs, pairs.right)),
+        (ONE_PAIR_SHARE, worst_pair_finding(pairs, pair_neg_log_pvalues(pairs, pairs.right))),
     )
     return _mirror_finding(found, domain_size, rising)
 
@@ -97,7 +108,10 @@ def _examine_tolerantly(
     key: jax.Array,
 ) -> Finding:
     counts = _mirror_counts(counts, domain_size, rising)
-    found = distance_finding(counts, domain_size, tolerance, key)
+    witness = distance_finding(counts, domain_size, tolerance, key)
+    variation = variation_finding(counts, domain_size, tolerance, key)
+    found = strongest((WITNESS_SHARE, witness), (VARIATION_SHARE, variation))
+    found = found._replace(distance=jnp.maximum(witness.distance, variation.distance))
     return _mirror_finding(found, domain_size, rising)
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jdistest.core.numerics import heap_sums
@@ -60,6 +61,11 @@ def dyadic_blocks(n_cells: int) -> Blocks:
 def count_levels(domain_size: jax.Array) -> Int[Array, ""]:
     """``ceil(log2(domain_size))``, and at least 1."""
     return 32 - jax.lax.clz(jnp.maximum(domain_size - 1, 1))
+
+
+def level_sums(values: Float[Array, "nodes"]) -> Float[Array, "levels"]:
+    """Each level's sum, added pairwise: a level is one block of the heap over the nodes."""
+    return heap_sums(values)[(2 << np.arange(len(values).bit_length() - 1)) + 1]
 
 
 def adjacent_pairs(

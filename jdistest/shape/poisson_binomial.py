@@ -22,8 +22,11 @@ from jdistest.shape.pairs import adjacent_pairs, dyadic_blocks
 from jdistest.shape.result import Finding
 from jdistest.shape.runner import MAX_DOMAIN, as_rows, is_small, map_counts
 
+# Set by judgement to span five deviations each way, and checked on the coins of
+# scripts/calibrations/shapes.py.
 N_BINS = 32
 BINS_PER_DEVIATION = 3
+CELL_BYTES = 50
 MAX_DRAWS = 1e6  # more draws would resolve the error of the fit itself
 DEPARTURES = (
     Departure("dispersion", "the variance is too large"),
@@ -95,12 +98,15 @@ def poisson_binomial_test(
     n_coins = whole("n_coins", n_coins, at_most=MAX_DOMAIN - 1)
     n_resamples = check_resamples(n_resamples)
     coded = on_range(read_data(data), n_coins + 1)
-    n_cells = N_BINS if n_coins < N_BINS else bucket(n_coins + 1)
-    rows = as_rows(coded, n_cells)
+    rows, n_cells = as_rows(coded, _padded, CELL_BYTES), _padded(n_coins + 1)
     thins = coded.known_size is None or bool(coded.size.max() > MAX_DRAWS)
     result = _test_batch(rows, coded.valid, n_coins, as_key(key), n_cells, n_resamples, thins)
     coins = f"{n_coins:,} independent coin{'s' * (n_coins > 1)}"
     return result.worded("Poisson binomial test", f"the data count the heads of {coins}")
+
+
+def _padded(size: int) -> int:
+    return N_BINS if size <= N_BINS else bucket(size)
 
 
 @dispatch("n_cells", "n_resamples", "thins", small=is_small)

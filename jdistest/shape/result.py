@@ -52,7 +52,7 @@ class ShapeResult(TestResult):
     start: jax.Array
     stop: jax.Array
     width: jax.Array
-    distance: jax.Array | None = None  # the tolerant test's held-out estimate, biased low
+    distance: jax.Array | None = None  # the tolerant test's estimate, biased low
     profile: jax.Array = hidden()  # the share of draws in bins of ``bin_width`` values, for plots
     bin_width: int = static(hidden=True, default=1)
     domain_size: int = static(default=0)
@@ -73,7 +73,7 @@ class ShapeResult(TestResult):
         where = f"{int(self.start):,} to {int(self.stop) - 1:,}"
         lines = [f"The strongest evidence lies in the values {where}: {seen}."]
         if self.distance is not None:
-            lines.append(f"Held-out draws show a distance of about {float(self.distance):.3g}.")
+            lines.append(f"The distance is about {float(self.distance):.3g}, or more.")
         return lines
 
     def _entries(self) -> dict[str, Any]:

@@ -14,12 +14,14 @@ from jdistest.core.data import Data, read_data
 from jdistest.core.domains import Coded, on_range
 from jdistest.core.execution import AnyArray, T, bucket, dispatch
 from jdistest.core.numerics import as_float, map_batch, pad, resized
+from jdistest.learning.footprint import Footprint
 from jdistest.shape.result import Evidence, Finding, ShapeResult
 
 MAX_DOMAIN = 2**24
 PROFILE_BINS = 256
 SHARED_CELLS = 1024  # work on this many cells costs far less than a compilation
 DENSE_CELLS = 2**18
+COUNT_BYTES, PAIR_BYTES = 16, 160  # for each cell: to hold counts, and to examine their pairs
 
 # (counts padded to a power of two, the true domain size, *options) -> the strongest finding
 Examiner = Callable[..., Finding]
@@ -42,22 +44,32 @@ def run_shape_test(
     options: tuple[Any, ...] = (),
     valid: AnyArray = True,
     workspace: int = 0,
+    cell_bytes: int = PAIR_BYTES,
     **wording: Any,
 ) -> ShapeResult:
     """``examine`` each data set. ``options`` are traced, so their values share one compilation."""
     size, bin_width = data.domain_size, -(-data.domain_size // PROFILE_BINS)
     shared = bucket(2, max(SHARED_CELLS // math.prod(data.batch_shape), 2), like=data.valid)
-    n_cells = 1 << (max(size, shared) - 1).bit_length()
-    rows = as_rows(data, n_cells)
+
+    def padded(size: int) -> int:
+        return 1 << (max(size, shared) - 1).bit_length()
+
+    rows, n_cells = as_rows(data, padded, cell_bytes), padded(size)
     result = _examine_batch(rows, data.valid & valid, size, options, examine, n_cells, workspace)
     profile = resized(result.profile, -(-size // bin_width))
     return replace(result, **wording, profile=profile, bin_width=bin_width, domain_size=size)
 
 
-def as_rows(data: Coded, n_cells: int) -> AnyArray:
-    """Float counts, or padded int32 samples where the counts of a whole batch would dwarf them."""
+def as_rows(data: Coded, padded: Callable[[int], int], cell_bytes: int) -> AnyArray:
+    """Float counts on the ``padded`` domain, or int32 samples where the counts of a whole batch
+    would dwarf them. A call that needs ``cell_bytes`` for each cell, and cannot fit, is refused."""
     n_draws, n_sets = data.symbols.shape[-1], math.prod(data.batch_shape)
-    if data.weights is None and n_cells > 4 * n_draws and (n_sets - 1) * n_cells > DENSE_CELLS:
+    n_cells = padded(data.domain_size)
+    sparse = data.weights is None and n_cells > 4 * n_draws and (n_sets - 1) * n_cells > DENSE_CELLS
+    Footprint(0 if sparse else COUNT_BYTES, cell_bytes).require(
+        data.valid, data.domain_size, padded
+    )
+    if sparse:
         return pad(data.symbols, bucket(n_draws), value=n_cells)
     return as_float(data.counts(n_cells))
 

@@ -1,14 +1,12 @@
-"""Sharp departures, in single pairs that are too uneven, and broad ones, below the majorant."""
+"""Sharp departures: single pairs that are too uneven."""
 
 import math
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
 
 from jdistest.core.execution import AnyArray
 from jdistest.core.numerics import deviance, fori_loop
-from jdistest.learning.isotonic import non_increasing
 from jdistest.shape.pairs import Pairs
 from jdistest.shape.result import Evidence, Finding
 
@@ -81,26 +79,3 @@ def normal_neg_log_tail(score: jax.Array) -> jax.Array:
     """``-log P(Z >= score)`` from below, by Sampford's bound on Mills' ratio; 0 at a score of 0."""
     mills = 4 / (3 * score + jnp.sqrt(score**2 + 8))
     return jnp.where(score > 0, score**2 / 2 - jnp.log(mills / math.sqrt(2 * math.pi)), 0)
-
-
-def majorant_finding(counts: Float[Array, "n"]) -> Finding:
-    """The -log p of the largest gap, and the stretch under the majorant's face above it."""
-    fit, total = non_increasing(counts), counts.sum()
-    gaps = jnp.cumsum(fit - counts)
-    deepest = jnp.argmax(gaps)
-    cells = jnp.arange(len(counts), dtype=jnp.int32)
-    face = abs(fit - fit[deepest]) <= rounding(fit[deepest])
-    start, stop = jnp.where(face, cells, len(counts)).min(), jnp.where(face, cells, 0).max() + 1
-    neg_log_pvalue = gap_neg_log_tail(jnp.maximum(gaps[deepest] - rounding(total), 0), total)
-    return Finding(neg_log_pvalue, Evidence.TREND, start, stop, jnp.int32(1))
-
-
-def gap_neg_log_tail(gap: jax.Array, total: jax.Array) -> jax.Array:
-    """``-log`` of ``4 exp(-y) (y + 1/2) / (y + 1)``, where ``y = 2 gap^2 / (total + 1)``.
-
-    A concave change of scale can only deepen the gap, so continuous uniform data are the hardest
-    null. Their majorant has on average ``1/j`` faces over ``j`` spacings, and the gap under each is
-    Kuiper's statistic of ``j`` points. Adding Kuiper's limiting tails over the faces gives this.
-    """
-    depth = 2 * gap * (gap / (total + 1))
-    return depth - jnp.log((4 * depth + 2) / (depth + 1))

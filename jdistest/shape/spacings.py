@@ -1,10 +1,13 @@
 """Smooth departures from a histogram: blocks of equal count should have equal lengths.
 
-Spread each cell's draws evenly over it, and cut them by rank into slices, grouped into blocks.
-Within a flat piece, a block's length is a constant times the conditional mean of a sum of uniform
-spacings, whatever the piece's height. The best fit of ``k`` pieces, with a slice skipped at each
-break, has no more deviance than the true one. That one is Bartlett's statistic, whose generating
-function is known in closed form, less the noise that taking conditional means removes.
+Spread each cell's draws over it at random, and cut them by rank into slices, grouped into nested
+blocks. Within a flat piece, the blocks' lengths are sums of uniform spacings, whatever the piece's
+height. So Bartlett's statistics of the true pieces, added over the scales, have a known law.
+
+Nothing is drawn: the lengths are replaced by their means given the counts. Bartlett's statistic is
+convex in them but for one term, which ``jensen_gaps`` pays for, so the result is at most the mean
+of the true statistic given the counts. The best fit of ``k`` pieces, with a slice skipped at each
+break, gives no more than the true pieces do.
 """
 
 import jax
@@ -16,53 +19,88 @@ from jdistest.core.numerics import as_float, fori_loop, log1pmx
 from jdistest.shape.result import Evidence, Finding
 
 N_SLICES = 128
-N_SCALES = 3  # about 4, 8 and 16 blocks for each piece
+# About 4, 8 and 16 blocks for each piece, with equal weights. The weights were tuned for 4 pieces
+# on sines of 2, 5 and 12 periods, an exponential and a bell, with 256 to 1,200 draws on 512 values.
+N_SCALES = 3
+TILTS = (1 - np.geomspace(0.98, 1e-4, 96)) / N_SCALES
+N_ANGLES = 256
 
 
 def spacing_finding(
     counts: Float[Array, "n"], domain_size: jax.Array, n_pieces: jax.Array
 ) -> Finding:
-    """The most significant scale, and the piece of its best fit that is least flat."""
+    """The misfit of the best histogram, and the piece of it that is least flat."""
     n_spacings = counts.sum() + 1
     n_slices = jnp.minimum(n_spacings, N_SLICES)
     cuts = as_float(np.arange(N_SLICES + 1))
-    ranks = jnp.where(cuts < n_slices, jnp.round(cuts * (n_spacings / n_slices)), n_spacings)
-    cell, within = _locate(counts, ranks)
     at_end = cuts >= n_slices
+    ranks = jnp.where(at_end, n_spacings, jnp.round(cuts * (n_spacings / n_slices)))
+    cell, within = _locate(counts, ranks)
     cell, within = jnp.where(at_end, domain_size, cell), jnp.where(at_end, 0, within)
+    variance = within * (1 - within) / (counts[cell] + 2)
     costs = run_costs(jnp.diff(ranks), as_float(jnp.diff(cell)) + jnp.diff(within))
+    gaps = jensen_gaps(ranks, cell, within, variance)
 
     coarsest = jnp.maximum(N_SLICES // 4 >> (32 - jax.lax.clz(n_pieces - 1)), 4)
     groups = coarsest >> jnp.arange(N_SCALES, dtype=jnp.int32)
-    misfit, first, last = jax.vmap(best_fit, (None, 0, None))(costs, groups, n_pieces)
+    by_scale = jax.vmap(between_blocks, (None, 0))(costs, groups)
+    misfit, first, last = best_fit(jnp.maximum(by_scale - gaps[None], 0).sum(axis=0), n_pieces)
     # Past this many draws, rounded ranks would pass for signal, so the misfit stops growing.
     resolved = 1e-4 / (float(jnp.finfo(counts.dtype).eps) ** 2 * N_SLICES)
     misfit *= jnp.minimum(1, resolved / n_spacings)
 
     n_blocks = jnp.ceil(n_slices / as_float(groups))
     # A block is short of its group only at a break or at the end, and has a slice even then.
-    inverse_sizes = n_blocks / as_float(groups) + as_float(2 * n_pieces - 1)
-    neg_log_pvalue = bartlett_neg_log_tail(
-        misfit, n_blocks, inverse_sizes / jnp.floor(n_spacings / n_slices)
-    )
-    best = jnp.argmax(neg_log_pvalue)
-    start, stop = cell[first[best]], cell[last[best] + 1] + 1
-    corrected = neg_log_pvalue[best] - float(np.log(N_SCALES))
-    return Finding(corrected, Evidence.UNEVEN_PIECE, start, stop, jnp.int32(1))
+    short = as_float(2 * n_pieces - 1) * (1 - 1 / as_float(groups))
+    inverse_sizes = (n_blocks / as_float(groups) + short) / jnp.floor(n_spacings / n_slices)
+    neg_log_pvalue = bartlett_neg_log_tail(misfit, n_blocks, inverse_sizes)
+    start, stop = cell[first], cell[last + 1] + 1
+    return Finding(neg_log_pvalue, Evidence.UNEVEN_PIECE, start, stop, jnp.int32(1))
+
+
+def jensen_gaps(
+    ranks: jax.Array, cell: jax.Array, within: jax.Array, variance: jax.Array
+) -> jax.Array:
+    """``gaps[a, b]``: how far the mean can overstate the term ``r log L`` of slices ``a..b``.
+
+    Their length ``L`` is at least the number ``w`` of cells between their ends, which gives
+    ``log E L - E log L <= Var L / (2 w E L)``. A run with no such cell forfeits all its misfit.
+    """
+
+    def across(values: jax.Array) -> jax.Array:
+        return as_float(values[None, 1:] - values[:-1, None])
+
+    inner, length = across(cell) - 1, across(cell) + across(within)
+    spread = variance[None, 1:] + variance[:-1, None]
+    return jnp.where(inner > 0, across(ranks) * spread / (2 * inner * length), 1e30)
 
 
 def bartlett_neg_log_tail(
-    misfit: jax.Array, n_blocks: jax.Array, inverse_sizes: jax.Array
+    misfit: jax.Array, n_blocks: Float[Array, "scales"], inverse_sizes: Float[Array, "scales"]
 ) -> jax.Array:
-    """Chernoff's bound for half of Bartlett's statistic.
+    """A tail bound for any conditional mean of ``T``, the sum over scales of half of Bartlett's
+    statistic. ``inverse_sizes`` sums the inverses of the blocks' numbers of spacings.
 
-    Its cumulant function is at most ``-f log(1 - t) + c t / (1 - t)``, where ``2 f`` is the number
-    of blocks less one, and ``12 c`` sums the inverses of their numbers of spacings.
+    Each scale adds an independent part to the coarser one's statistic, and that part counts ``a``
+    times: once for each scale from there on. By Binet's formula it is a gamma variable, of shape
+    half the blocks that it adds, plus an independent remainder that ``inverse_sizes`` bounds.
+    Markov's inequality for the convex ``(T - x + 1/t)+`` then bounds the tail at ``x`` by
+
+        exp(1 + K(t) - t x) / pi * integral of |phi(t tan u)| over 0 < u < pi/2,
+
+    where ``K`` is the cumulant function of ``T`` and ``phi`` its tilted characteristic function.
+    The integrand falls, so its left sum is an upper bound.
     """
-    freedom, stirling = jnp.maximum(n_blocks - 1, 1) / 2, inverse_sizes / 12
-    root = jnp.sqrt(freedom**2 + 4 * stirling * misfit)
-    stretch = jnp.maximum(2 * misfit / (freedom + root), 1)  # 1 / (1 - t) at the best t
-    return (1 - 1 / stretch) * misfit - freedom * jnp.log(stretch) - stirling * (stretch - 1)
+    shapes = jnp.diff(n_blocks, prepend=1) / 2
+    tilts = np.outer(TILTS, np.arange(N_SCALES, 0, -1))
+    odds, logs = as_float(tilts / (1 - tilts)), as_float(-np.log1p(-tilts))
+    remainder = as_float(odds - np.pad(odds[:, 1:], [(0, 0), (0, 1)])) * inverse_sizes[None] / 12
+    chernoff = as_float(TILTS) * misfit - (shapes[None] * logs + remainder).sum(axis=1)
+    best = jnp.argmax(chernoff + as_float(np.log(TILTS)))
+    slopes = as_float(np.tan(np.arange(N_ANGLES) * (np.pi / 2 / N_ANGLES)))
+    decay = shapes[None] / 2 * jnp.log1p(jnp.outer(slopes, jnp.asarray(odds)[best]) ** 2)
+    factor = np.e / 2 * jnp.exp(-decay.sum(axis=1)).mean()
+    return chernoff[best] - jnp.log(jnp.minimum(factor, 1))
 
 
 def _locate(counts: jax.Array, ranks: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -72,13 +110,9 @@ def _locate(counts: jax.Array, ranks: jax.Array) -> tuple[jax.Array, jax.Array]:
     return cell, jnp.clip((ranks - running[cell] + counts[cell]) / (counts[cell] + 1), 0, 1)
 
 
-def best_fit(costs: jax.Array, group: jax.Array, n_pieces: jax.Array) -> tuple[jax.Array, ...]:
-    """The least misfit of ``n_pieces`` runs of slices, and the ends of its costliest run.
-
-    Only the misfit between blocks of ``group`` slices counts.
-    """
+def best_fit(costs: jax.Array, n_pieces: jax.Array) -> tuple[jax.Array, ...]:
+    """The least misfit of ``n_pieces`` runs of slices, and the ends of its costliest run."""
     n_slices = len(costs)
-    costs = _between_blocks(costs, group)
     ends = jnp.arange(n_slices, dtype=jnp.int32)
 
     def add_piece(_: jax.Array, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
@@ -110,8 +144,8 @@ def run_costs(sizes: jax.Array, lengths: jax.Array) -> jax.Array:
     return spread + size * log1pmx(shift / jnp.maximum(size, 1))
 
 
-def _between_blocks(costs: jax.Array, group: jax.Array) -> jax.Array:
-    """Each run's cost less that within its blocks. A run from ``b + 1`` to ``b`` is empty."""
+def between_blocks(costs: jax.Array, group: jax.Array) -> jax.Array:
+    """Each run's cost less that within blocks of ``group`` slices; ``b + 1..b`` is empty."""
     slices = jnp.arange(len(costs), dtype=jnp.int32)
     first, last = slices[:, None], slices[None]
     closed = costs[slices, slices | (group - 1)]  # from each slice to the end of its block

@@ -7,17 +7,17 @@ from ``p`` to the class is at least ``E_p[g] - c``, and the best ``g`` attains i
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jdistest.core.numerics import as_float, fori_loop, heap_sums
 from jdistest.core.samplers import binomial
-from jdistest.shape.pairs import Blocks, count_levels, dyadic_blocks
+from jdistest.shape.pairs import Blocks, count_levels, dyadic_blocks, level_sums
 from jdistest.shape.result import Evidence, Finding
 from jdistest.shape.scan import excess_score, normal_neg_log_tail
 
 CEILING_BITS = 6  # c is a multiple of 1/64, so that sums of widths times c are exact in int32
 WHOLE = 2**CEILING_BITS
+MAX_TOSSES = 2.0**30
 
 
 def distance_finding(
@@ -33,7 +33,7 @@ def distance_finding(
     def weigh(learning: jax.Array, held_out: jax.Array) -> tuple[jax.Array, ...]:
         witness, ceiling = best_witness(learning, widths, blocks)
         draws = held_out[1]
-        hits = _level_sums(witness * held_out)
+        hits = level_sums(witness * held_out)
         score = excess_score(jnp.floor(hits), draws, jnp.minimum(ceiling + tolerance, 1))
         distance = jnp.maximum(hits / jnp.maximum(draws, 1) - ceiling, 0)
         # The distance decides when no level has an excess.
@@ -67,7 +67,7 @@ def best_witness(
         parts, _ = state
         trial = parts + jnp.maximum(WHOLE // 2 >> step, 1)
         fit = _quantile_fit(ranks, widths, blocks, trial[blocks.level])
-        mass = _level_sums(ascending[fit] * as_float(widths))
+        mass = level_sums(ascending[fit] * as_float(widths))
         # The last step rounds c up, which costs at most 1/64 of distance.
         return jnp.where((mass >= sums[1]) | (step == CEILING_BITS), trial, parts), fit
 
@@ -117,14 +117,9 @@ def _run_ends(opens: Bool[Array, "nodes"]) -> tuple[jax.Array, jax.Array]:
     return jax.lax.cummax(jnp.where(opens, nodes, 0)), jax.lax.cummin(closes, reverse=True)
 
 
-def _level_sums(values: Float[Array, "nodes"]) -> Float[Array, "levels"]:
-    """Each level's sum, added pairwise: a level is one block of the heap over the nodes."""
-    return heap_sums(values)[(2 << np.arange(len(values).bit_length() - 1)) + 1]
-
-
 def _halve(key: jax.Array, counts: Float[Array, "n"]) -> Float[Array, "2 n"]:
     """Toss a coin for each draw. Past int32, a count's scatter is that of 2^30 tosses, rescaled."""
-    tossed = jnp.minimum(counts, 2.0**30)
+    tossed = jnp.minimum(counts, MAX_TOSSES)
     scatter = as_float(binomial(key, tossed, 0.5)) - tossed / 2
-    scatter *= jnp.sqrt(jnp.maximum(counts * 2.0**-30, 1))
+    scatter *= jnp.sqrt(jnp.maximum(counts / MAX_TOSSES, 1))
     return jnp.stack([counts / 2 + scatter, counts / 2 - scatter])

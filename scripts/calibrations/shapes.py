@@ -1,4 +1,4 @@
-"""Size and power of the shape tests, at level 0.05 and in float32."""
+"""Size and power of the shape tests, at level 0.05."""
 
 from functools import partial
 
@@ -56,6 +56,43 @@ def tolerant():
                 for m in (256, 2000, 10**6)
             ]
             yield " | ".join([str(distance), label, *(f"{rate:.3f}" for rate in rates)])
+
+
+def hardest(replicates=REPLICATES):
+    """Rejections of the nulls that spend most of the level: flat, with every break put to use."""
+    rng, size = np.random.default_rng(5), 512
+    sharp = panel.steps(size, [9, 1, 9, 1], [0.21, 0.47, 0.83])
+    rows = [
+        ("monotone", "uniform", np.full(size, 1 / size), TESTS["monotone"]),
+        ("hazard", "geometric", panel.geometric(size, 1 / size), TESTS["hazard"]),
+        ("histogram", "one piece", np.full(size, 1 / size), partial(jd.histogram_test, n_pieces=1)),
+        ("histogram", "four sharp steps", sharp, TESTS["histogram"]),
+    ]
+    yield "512 values with 100, 2,000 and a million draws"
+    for name, null, pmf, test in rows:
+        test = partial(test, domain_size=size)
+        rates = [_rate(test, pmf, m, rng, replicates) for m in (100, 2000, 10**6)]
+        yield " | ".join([name, null, *rates])
+
+
+def _each_with_its_key(pmf, n_draws, rng, replicates):
+    test = partial(jd.monotonicity_test, domain_size=len(pmf), tolerance=0.05)
+    rows = (jd.Counts(rng.multinomial(n_draws, pmf)) for _ in range(replicates))
+    return f"{np.mean([test(row, key=key).rejects() for key, row in enumerate(rows)]):.3f}"
+
+
+def tolerant_rough(replicates=200, size=1024):
+    """Rejections of rough nulls at the tolerance 0.05, with 1/4, 2 and 100 draws for each value."""
+    rng = np.random.default_rng(6)
+    for label, pmf in panel.rough_at_distance(size, 0.05).items():
+        rates = [_each_with_its_key(pmf, m, rng, replicates) for m in (256, 2048, 102_400)]
+        yield " | ".join([label, *rates])
+
+
+def tolerant_sparse(replicates=20, size=100_000):
+    """Power at the tolerance 0.05 on 100,000 values paired by 1 ± 0.8, from 20,000 draws."""
+    rng = np.random.default_rng(7)
+    yield _each_with_its_key(panel.paired(np.ones(size), rng), 20_000, rng, replicates)
 
 
 def coins_size():

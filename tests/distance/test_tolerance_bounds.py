@@ -1,21 +1,25 @@
 """Each inequality under the tolerant tests, checked by summing over the counts."""
 
+from functools import partial
+from operator import itemgetter
+
 import jax
 import numpy as np
 import pytest
 from scipy import special, stats
 
-from jdistest.distance.e_values import SHARPENED, log_payoffs, place_bets
+from jdistest.distance.e_values import BOLDNESS, EVEN_BETS, SHARPENED, log_payoffs, place_bets
 from jdistest.distance.payoff import Cells
 from jdistest.distance.thinning import plan_thinnings
+from jdistest.shape import variation
 
 pytestmark = pytest.mark.usefixtures("x64")
 
 
 @jax.jit
-def payoffs(cells, reference, tolerance):
+def payoffs(cells, reference, tolerance, boldness=BOLDNESS):
     rates = [cells.first_rate] + [cells.second_rate] * (reference is None)
-    bets = place_bets(jax.numpy.array(rates), reference, tolerance)
+    bets = place_bets(jax.numpy.array(rates), reference, tolerance, boldness)
     return bets, jax.vmap(lambda bet: log_payoffs(cells, bet))(bets)
 
 
@@ -45,15 +49,27 @@ def test_payoffs_against_a_reference_are_positive_and_fair(rate):
 
 
 @pytest.mark.parametrize(
-    "rates", [(0.5, 0.5), (30, 30), (30, 3000), (2000, 2000), (2000, 200), (3e5, 3e7), (1e8, 1e8)]
+    "rates",
+    [
+        (0.5, 0.5),
+        (4, 4),
+        (30, 30),
+        (200, 200),
+        (30, 3000),
+        (2000, 2000),
+        (2000, 200),
+        (3e5, 3e7),
+        (1e8, 1e8),
+    ],
 )
 def test_payoffs_of_two_samples_are_positive_and_fair(rates):
     rates, counts = np.array(rates, float), np.arange(96.0)
     large = np.round(np.geomspace(1, 2 * rates + 2, 96)) - 1
-    for tolerance in (0.0, 0.15):
+    neighbours = [(0.05, variation.BOLDNESS, EVEN_BETS)] * int(rates[0] == rates[1])
+    for tolerance, boldness, used in [(0.0, BOLDNESS, ...), (0.15, BOLDNESS, ...), *neighbours]:
         for x, y in [large.T, (counts, counts)]:
             cells = Cells.of([np.repeat(x, 96), np.tile(y, 96)], rates, None)
-            bets, logs = payoffs(cells, None, tolerance)
+            bets, logs = jax.tree.map(itemgetter(used), payoffs(cells, None, tolerance, boldness))
             possible = (cells.first <= rates[0] + rates[0] ** 0.5 + 2) & (
                 cells.second <= rates[1] + rates[1] ** 0.5 + 2
             )
@@ -76,10 +92,11 @@ def test_sharpened_guesses_have_laguerre_means_within_bounds(degree):
     assert wanted.min() >= 0 and (abs(head) + tail).max() <= 1 + 1e-12
 
 
-def test_weighted_thinnings_lie_under_the_poisson_law():
-    keys = jax.random.split(jax.random.key(0), 1000)
-    plan = jax.jit(jax.vmap(plan_thinnings, (0, None)))
-    for draws in (1, 7, 200):
+@pytest.mark.parametrize("count", [1, 13])
+def test_weighted_thinnings_lie_under_the_poisson_law(count):
+    keys = jax.random.split(jax.random.key(0), 1000 if count > 1 else 30_000)
+    plan = jax.jit(jax.vmap(partial(plan_thinnings, count=count), (0, None)))
+    for draws in (1, 7, 200 if count > 1 else 30):
         rates, shares, log_weights = map(np.asarray, plan(keys, np.array([float(draws)])))
         kept = np.arange(draws + 1)
         law = np.exp(log_weights).ravel() @ stats.binom.pmf(kept, draws, 1 - shares.reshape(-1, 1))

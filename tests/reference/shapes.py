@@ -80,6 +80,24 @@ def majorant_gap(counts):
     )
 
 
+def stretch_depths(counts, n_parts):
+    """``2 sag^2 / draws`` between each two quantiles, from the sorted draws less the last."""
+    draws, depths = np.repeat(np.arange(len(counts)), counts), []
+    for first, last in itertools.combinations(range(n_parts + 1), 2):
+        start = draws[-(-first * len(draws) // n_parts) - 1] + 1 if first else 0
+        stop = draws[last * len(draws) // n_parts] if last < n_parts else draws[-1] + 1
+        inside = draws[:-1][(draws[:-1] >= start) & (draws[:-1] < stop)] - start
+        sags = [len(inside) * x / (stop - start) - np.sum(inside < x) for x in range(stop - start)]
+        depths.append(2 * max(sags, default=0) ** 2 / max(len(inside), 1))
+    return np.array(depths)
+
+
+def bartlett(lengths, size, group):
+    """Half of Bartlett's statistic for blocks of ``group`` slices, each of ``size`` spacings."""
+    blocks = lengths.reshape(len(lengths), -1, group).sum(axis=-1)
+    return size * group * np.log(blocks.mean(axis=1, keepdims=True) / blocks).sum(axis=1)
+
+
 def distance_to_monotone(pmf):
     """Total variation from the nearest non-increasing distribution, by linear programming."""
     from scipy.optimize import linprog
@@ -140,6 +158,19 @@ def at_distance(size, tolerance):
         "comb": (1 + 2 * tolerance * (2 * (cells % 2) - 1)) / size,
         "rising step": (1 + 2 * tolerance * (2 * (cells >= size // 2) - 1)) / size,
         "last-cell spike": spike(size, size - 1, tolerance * size / (size - 1)),
+    }
+
+
+def rough_at_distance(size, tolerance):
+    """Distributions within ``tolerance`` of a non-increasing one, with empty cells beside full
+    ones: the bets on neighbours then see all of the distance. ``size`` is even."""
+    cells = np.arange(size)
+    rough = cells >= size - 2 * int(size * tolerance)
+    beyond = (cells >= size // 2) & (cells % 2 == 1)
+    return {
+        "half of a stretch emptied": np.where(rough, 2 * (cells % 2), 1) / size,
+        "a sparse tail": (1 - tolerance) * normalised(1.0 * (cells < size // 2))
+        + tolerance * normalised(1.0 * beyond),
     }
 
 

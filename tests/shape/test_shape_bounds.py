@@ -1,21 +1,19 @@
 """Each inequality behind the shape tests, against exact tails, brute force or simulation."""
 
+import itertools
+
 import jax
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import binom
+from scipy.stats import binom, multinomial
 
 from jdistest.core.numerics import heap_sums
-from jdistest.shape import hazard, layer_sums, spacings, witness
+from jdistest.shape import hazard, layer_sums, spacings, trend, witness
+from jdistest.shape.hazard import gap_neg_log_tail, majorant_finding
 from jdistest.shape.pairs import Pairs, dyadic_blocks
-from jdistest.shape.scan import (
-    excess_score,
-    gap_neg_log_tail,
-    majorant_finding,
-    normal_neg_log_tail,
-)
+from jdistest.shape.scan import excess_score, normal_neg_log_tail
 from tests.reference import shapes as reference
 
 some_counts = st.lists(st.integers(0, 30), min_size=2, max_size=16).filter(any).map(np.array)
@@ -87,17 +85,55 @@ def test_the_hazard_bound_has_its_confidence():
     assert share[(total == 1e3) & (survivors == 1e7)] < 0.5001
 
 
+@given(some_counts)
+def test_the_trend_is_the_deepest_sag_of_any_stretch(counts):
+    expected = max(reference.stretch_depths(counts, trend.N_PARTS) + np.log(trend.SHARES))
+    found = jax.jit(trend.trend_finding)(padded(counts))
+    assert float(found.neg_log_pvalue) == pytest.approx(expected, abs=2e-3)
+
+
+@pytest.mark.parametrize(("size", "n_draws"), [(2, 60), (3, 20), (5, 8)])
+def test_each_stretch_keeps_massarts_bound_over_all_outcomes(size, n_draws):
+    heads = itertools.product(range(n_draws + 1), repeat=size - 1)
+    counts = np.array([(*head, n_draws - sum(head)) for head in heads if sum(head) <= n_draws])
+    chances = multinomial.pmf(counts, n_draws, np.full(size, 1 / size))
+    depths = np.array([reference.stretch_depths(row, trend.N_PARTS) for row in counts]).T
+    ratios = [(row[None] >= row[:, None]) @ chances * np.exp(row) * (row > 0) for row in depths]
+    assert 0.1 < np.max(ratios) <= 1
+
+
 @pytest.mark.parametrize("size", [1, 4, 100])
-def test_the_bartlett_bound_holds_for_gamma_blocks(rng, size):
-    lengths = rng.gamma(size, size=(20000, 16))
-    misfit = size * np.log(lengths.mean(axis=1, keepdims=True) / lengths).sum(axis=1)
-    pvalues = np.exp(-jax.jit(spacings.bartlett_neg_log_tail)(misfit, 16.0, 16 / size))
-    assert 0.005 < np.mean(pvalues <= 0.1) < 0.05
+def test_the_bartlett_bound_is_above_the_hinge_bound_and_near_it(rng, size):
+    lengths, n_blocks = rng.gamma(size, size=(40000, 16)), np.array([4.0, 8, 16])
+    misfit = sum(reference.bartlett(lengths, size, 16 // int(count)) for count in n_blocks)
+    for level in (0.05, 0.005):
+        seen = np.quantile(misfit, 1 - level)
+        hinges = np.linspace(0.5, 0.95, 20) * seen
+        best = min(np.maximum(misfit - each, 0).mean() / (seen - each) for each in hinges)
+        bound = jax.jit(spacings.bartlett_neg_log_tail)(seen, n_blocks, n_blocks**2 / (16 * size))
+        assert 0.9 * best < np.exp(-bound) < 2.2 * best
+
+
+@pytest.mark.parametrize("counts", [[1, 1, 1], [2, 0, 0, 1], [1, 9, 0, 3, 1], [40, 1, 2], [3, 3]])
+def test_mean_lengths_less_the_jensen_gap_stay_below_the_mean_statistic(rng, counts):
+    """In every run, for the term that is not convex: the log of the run's length."""
+    cell = np.repeat(np.arange(len(counts)), counts)
+    places = np.sort(cell + rng.random((50000, len(cell))))
+    within = places.mean(axis=0) - cell
+    variance = within * (1 - within) / (np.array(counts)[cell] + 2)
+    np.testing.assert_allclose(variance, places.var(axis=0), rtol=0.1)
+    gaps = np.asarray(jax.jit(spacings.jensen_gaps)(np.arange(len(cell)), cell, within, variance))
+    for first, last in itertools.combinations(range(0, len(cell), 1 + len(cell) // 12), 2):
+        length = places[:, last] - places[:, first]
+        exact = (last - first) * (np.log(length.mean()) - np.log(length).mean())
+        assert exact <= gaps[first, last - 1]
+        assert cell[last] - cell[first] < 2 or gaps[first, last - 1] < 4 * exact
 
 
 @jax.jit
 def least_misfit(sizes, lengths, group, n_pieces):
-    return spacings.best_fit(spacings.run_costs(sizes, lengths), group, n_pieces)[0]
+    costs = spacings.between_blocks(spacings.run_costs(sizes, lengths), group)
+    return spacings.best_fit(costs, n_pieces)[0]
 
 
 @given(st.integers(0, 10**6), st.sampled_from([1, 2, 4]), st.integers(1, 3))

@@ -45,7 +45,7 @@ def test_nulls_are_rarely_rejected(name, size, n_draws, rng):
         ("hazard", "paired geometric", 0.81),
         ("hazard", "mixture", 0.95),
         ("histogram", "paired uniform", 0.9),
-        ("histogram", "sine", 0.3),
+        ("histogram", "sine", 0.7),
     ],
 )
 def test_power_with_fewer_draws_than_values(name, alternative, least, rng):
@@ -68,7 +68,7 @@ def test_one_rise_in_a_falling_distribution_is_located(direction, precision):
 
 def test_a_bump_and_a_rough_stretch_are_located(rng):
     bump = run("monotone", np.round(2000 * reference.steps(500, [3, 1, 2, 0.5], [0.3, 0.5, 0.7])))
-    assert bump.pvalue < 1e-3 and 150 <= bump.start < 250 < bump.stop <= 350
+    assert bump.pvalue < 1e-3 and (bump.start, bump.stop) == (151, 351)  # the low and high steps
     pmf = np.ones(1000)
     pmf[400:600] = 200 * reference.paired(pmf[400:600], rng)
     rough = run("monotone", rng.multinomial(3000, pmf / 1000))
@@ -126,6 +126,28 @@ def test_the_tolerant_test_finds_the_distance(kind, rng, precision):
         == result.pvalue
     )
     assert run("monotone", counts, tolerance=0.21).pvalue > 0.5
+
+
+@pytest.mark.parametrize(("width", "direction"), [(1, "decreasing"), (4, "increasing")])
+def test_the_tolerant_test_needs_a_fifth_of_a_draw_for_each_value(rng, width, direction):
+    size, order = 16_384, -1 if direction == "increasing" else 1
+    options = {"tolerance": 0.05, "direction": direction}
+    pmf = np.repeat(reference.paired(np.ones(size // width), rng), width) / width
+    result = run("monotone", rng.multinomial(size // 5, pmf), **options)
+    assert result.pvalue < 0.01 and 0.05 < result.distance < 0.4
+    assert (result.evidence, result.width) == (Evidence.MANY_PAIRS, width)
+    steep = reference.normalised(np.repeat(0.99 ** np.arange(size // 2), 2)[1:])
+    for pmf in [*reference.rough_at_distance(size, 0.05).values(), np.append(steep, 0)]:
+        assert run("monotone", rng.multinomial(5 * size, pmf)[::order], **options).pvalue > 0.05
+
+
+def test_only_proven_pvalues_are_called_conservative():
+    labels = {name: run(name, [3, 2, 1]).calibration for name in TESTS}
+    assert labels == {
+        "monotone": "conservative",
+        "hazard": "approximate",
+        "histogram": "conservative",
+    }
 
 
 def test_samples_counts_and_mappings_agree(rng):
@@ -192,7 +214,7 @@ def test_bad_options_are_named(name, option, value):
 
 
 def test_a_key_is_needed_only_to_split_the_draws():
-    data = jd.Counts([10, 40, 5])
+    data = jd.Counts([40, 5, 30])
     for test in [jd.monotonicity_test, jd.hazard_rate_test, partial(jd.histogram_test, n_pieces=2)]:
         assert test(data, domain_size=3).pvalue == test(data, domain_size=3, key=1).pvalue < 1
     with pytest.raises(ValueError, match="key is required"):

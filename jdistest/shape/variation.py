@@ -1,0 +1,72 @@
+"""Distance from monotone with fewer draws than values: bet that neighbouring blocks differ.
+
+In a non-increasing ``q``, the differences within a layer's pairs from block ``j`` on add up to at
+most ``q(j) <= 1 / (j + 1)``. So if they add up to ``V`` in ``p``, its distance from every such
+``q`` is at least ``(V - 1 / (j + 1)) / 2``. The earlier and the later blocks are two samples, and
+``V / 2`` is what the tolerant closeness test bets on.
+"""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jdistest.core.numerics import as_float, map_blocks
+from jdistest.core.samplers import split_key
+from jdistest.distance.e_values import EVEN_BETS, Bet, EValue, log_payoffs, place_bets
+from jdistest.distance.payoff import Cells
+from jdistest.distance.thinning import plan_thinnings, thin
+from jdistest.shape.layer_sums import densest_run, layer_shares
+from jdistest.shape.pairs import adjacent_pairs, level_sums
+from jdistest.shape.result import Evidence, Finding
+from jdistest.shape.witness import MAX_TOSSES
+
+# Not tuned: the two-sample bets' 3, times √2 as the samples share one unit of mass, and raised
+# by a quarter as the search over layers asks for more evidence.
+BOLDNESS = 5.3
+
+
+def variation_finding(
+    counts: Float[Array, "n"], domain_size: jax.Array, tolerance: jax.Array, key: jax.Array
+) -> Finding:
+    """The mixture of every layer's bets, and the layer that won most."""
+    draws = counts.sum()
+    # More draws cannot be thinned in int32, and leave no value sparse: the bets are then void.
+    is_countable = draws <= MAX_TOSSES
+    counts = jnp.where(is_countable, counts, 0).astype(int)
+    timing, dropping = split_key(key, 2, stream=3)
+    plan = plan_thinnings(timing, jnp.minimum(draws, MAX_TOSSES)[None], 1)
+    thinned = thin(dropping, counts[None], plan.dropped_shares)[0, 0]
+    pairs, rates = adjacent_pairs(thinned, domain_size, overhang=True), jnp.tile(plan.rates, 2)
+    bets = jax.tree.map(lambda each: each[EVEN_BETS], place_bets(rates, None, tolerance, BOLDNESS))
+
+    def skipped(level: jax.Array) -> jax.Array:
+        """The first blocks hold mass, and the allowance for later ones falls with their number."""
+        return jnp.ceil(jnp.sqrt(jnp.minimum(draws, 4 * as_float(domain_size >> level))))
+
+    level, start = pairs.blocks
+    is_used = (as_float(start >> level) >= skipped(level)) & (pairs.total > 0)
+    cells = Cells.of([pairs.right, pairs.left], rates, None)
+
+    def settle(bet: Bet) -> tuple[jax.Array, jax.Array]:
+        payoffs = jnp.where(is_used, log_payoffs(cells, bet), 0)
+        sums = [level_sums(jnp.where(pairs.layer & 1 == odd, payoffs, 0)) for odd in (0, 1)]
+        return payoffs, jnp.stack(sums, axis=1).ravel()
+
+    payoffs, sums = map_blocks(settle, bets, len(level))
+    levels, stakes = jnp.arange(sums.shape[1], dtype=jnp.int32) // 2, bets.stake[:, None]
+    allowance = 0.5 / (skipped(levels)[None] + 1) + 2 * float(jnp.finfo(sums.dtype).eps)
+    shares = (bets.prior / bets.prior.sum())[:, None] * layer_shares(pairs, len(levels))[None]
+    log_value = sums - stakes * allowance + jnp.log(shares) + plan.log_weights[0]
+    e_value = EValue(log_value.ravel(), jnp.broadcast_to(stakes, sums.shape).ravel())
+    evidence = e_value.log_evidence(tolerance)
+
+    bet, layer = jnp.divmod(jnp.argmax(evidence).astype(jnp.int32), len(levels))
+    first, last = densest_run(jnp.where(pairs.layer == layer, payoffs[bet], 0))
+    return Finding(
+        jnp.where(is_countable, jax.nn.logsumexp(evidence), 0),
+        Evidence.MANY_PAIRS,
+        start[first],
+        pairs.stop[last],
+        1 << (layer // 2),
+        (e_value.log_value / e_value.stakes).max(),
+    )
