@@ -6,18 +6,43 @@ from typing import Any
 
 import numpy as np
 
-from jdistest.core.checks import number, numeric, require_concrete
-from jdistest.core.data import Data, Observed, is_labelled, label_of, read_data
-from jdistest.core.distributions import Distribution, align, align_all, is_frozen
-from jdistest.core.domains import Coded
+from jdistest.core.checks import as_key, number, numeric, require_concrete
+from jdistest.core.data import Data, Observed, is_labelled, label_of
+from jdistest.core.distributions import (
+    Continuous,
+    Distribution,
+    align_all,
+    is_continuous,
+    is_frame,
+    is_frozen,
+)
+from jdistest.core.domains import Coded, recode
+from jdistest.core.points import Points
 from jdistest.core.results import N_NAMED, explain
-from jdistest.goodness_of_fit.audit import Draws, audit, symbol_counts
+from jdistest.goodness_of_fit import bits
+from jdistest.goodness_of_fit.audit import SYMBOLS, VALUES, Draws, Fault, audit, symbol_counts
+from jdistest.goodness_of_fit.cells import Cells, read_cells
+from jdistest.goodness_of_fit.continuous import fine_cells, profile
+from jdistest.goodness_of_fit.transform import (
+    find_step,
+    read_labels,
+    read_measurements,
+    read_step,
+    transform,
+)
 
 __all__ = ["assert_distribution"]
 
+OUTSIDE_JIT = "assert_distribution needs values, not tracers; call it outside jit."
+SEED = 0x6A64_6973_7465_7374  # places each value within its rounding; no sampler's likely seed
+
 
 def assert_distribution(
-    data: Data, reference: Distribution | Sequence[Distribution], *, false_alarm: float = 1e-9
+    data: Data | Points,
+    reference: Distribution | Continuous | Sequence[Distribution],
+    *,
+    false_alarm: float = 1e-9,
+    resolution: float | None = None,
 ) -> None:
     """Raise ``AssertionError``, saying what is off, if the draws do not follow ``reference``.
 
@@ -25,17 +50,18 @@ def assert_distribution(
     sample size, and nothing is simulated. Passing shows only that no fault was large enough to see.
 
     Args:
-        data: samples ``(..., m)``, ``Counts``, or a mapping from label to count. Leading axes are
-            pooled, and also checked one by one.
-        reference: one distribution, or one for each draw: a list, or an array ``(..., m, n)`` that
-            broadcasts against the samples. Each may depend on the draws before it.
+        data: samples ``(..., m)``, ``Counts``, a mapping from label to count, or ``Points``.
+            Leading axes are pooled, and also checked one by one.
+        reference: one distribution, or one for each draw: a list, an array ``(..., m, n)``, or a
+            continuous one with arrays of parameters. Each may depend on the draws before it.
         false_alarm: the most often that a correct sampler may fail.
+        resolution: the step to which a continuous sampler is meant to round; by default, none.
 
     Returns:
         Nothing, if it passes.
 
     Reference: Ramdas et al., "Game-theoretic statistics and safe anytime-valid inference" (2023).
-    Nearest equivalent: a threshold on ``scipy.stats.chisquare``.
+    Nearest equivalent: a threshold on ``scipy.stats.chisquare`` or ``ks_1samp``.
 
     >>> jd.testing.assert_distribution({"heads": 520, "tails": 480}, {"heads": 0.5, "tails": 0.5})
     >>> jd.testing.assert_distribution([0, 1, 1], [[1.0, 0.0], [0.5, 0.5], [1.0, 0.0]])
@@ -45,72 +71,125 @@ def assert_distribution(
     """
     __tracebackhide__ = True  # pytest then points at the caller
     false_alarm = number("false_alarm", false_alarm, above=0, below=1)
-    coded, table, rows = _aligned(read_data(data), reference)
-    outside = "assert_distribution needs values, not tracers; call it outside jit."
-    require_concrete(outside, coded.symbols, coded.weights, table, false_alarm)
+    require_concrete(OUTSIDE_JIT, false_alarm)
+    if is_continuous(reference):
+        findings = _of_measurements(data, reference, resolution or 0, false_alarm)
+    else:
+        findings = _of_labels(read_labels(data, reference, resolution), reference, false_alarm)
+    if findings:
+        raise AssertionError("\n".join(findings))
+
+
+def _of_measurements(
+    data: Data | Points, reference: Any, resolution: float, false_alarm: float
+) -> list[str]:
+    measured = read_measurements(data)
+    step = read_step(measured, resolution)
+    levels = transform(measured, reference, step, as_key(SEED), is_pooled=True)
+    require_concrete(OUTSIDE_JIT, levels.below)
+    values = measured.values
+    if levels.is_impossible.any():
+        place = np.argwhere(levels.is_impossible)[0].tolist()
+        return [
+            _had_probability_zero(levels.is_impossible.sum(), values.size),
+            f"Impossible: {values[*place]:g} at draw {place[0] if len(place) == 1 else place}.",
+        ]
+    codes, mass = fine_cells(levels)
+    coded = recode(Observed(codes, None, True, False), codes, len(mass))
+    draws = _as_draws(coded, mass[None], np.zeros(codes.shape, int))
+    if not (lines := _verdict(draws, audit(draws, coded.batch_shape, VALUES), false_alarm)):
+        return []
+    if not levels.parameters:
+        pooled = levels._replace(below=levels.below.ravel(), above=levels.above.ravel())
+        lines += profile(np.sort(values, axis=None), pooled).sentences()
+    if not resolution and (step := find_step(measured._replace(values=values.ravel()))):
+        lines.append(f"All are multiples of {step:g}; if that is meant, pass resolution={step:g}.")
+    return lines
+
+
+def _of_labels(data: Observed, reference: Any, false_alarm: float) -> list[str]:
+    cells, rows = _aligned(data, reference)
+    require_concrete(OUTSIDE_JIT, cells.data.symbols, data.weights, cells.mass)
+    coded, table = cells.data, np.atleast_2d(cells.mass)
     if impossible := _impossible(coded, table, rows):
-        raise AssertionError(impossible)
-
-    draws = _as_draws(coded, table, rows)
-    faults = audit(draws, coded.batch_shape)
-    if found := [fault for fault in faults if fault.log_pvalue <= np.log(false_alarm)]:
-        exponent = found[0].log_pvalue / np.log(10)
-        bound = f"{10**exponent:.2g}" if exponent > -300 else "1e-300"
-        verdict = (
-            f"The {draws.weight.sum():,.0f} draws do not follow the reference: p <= {bound}, "
-            f"and false_alarm={false_alarm:g}."
-        )
-        counts, expected = symbol_counts(draws)
-        symbols = explain(counts, expected, novel=np.zeros(len(counts), bool))
-        symbols = replace(symbols, labels=coded.labels)
-        raise AssertionError("\n".join([verdict, *(f.words for f in found), *symbols.sentences()]))
+        return impossible
+    draws, pattern = _as_draws(coded, table, rows), None
+    if cells.shares:
+        values, weights = cells.values.ravel(), data.weights
+        weights = None if weights is None else weights.reshape(-1, len(values)).sum(axis=0)
+        pattern = bits.clearest(values, weights, draws.weight.sum(), cells.shares)
+    faults = audit(draws, coded.batch_shape, SYMBOLS, pattern)
+    if not (lines := _verdict(draws, faults, false_alarm)):
+        return []
+    counts, expected = symbol_counts(draws)
+    symbols = explain(counts, expected, novel=np.zeros(len(counts), bool))
+    return lines + replace(symbols, labels=coded.labels).sentences()
 
 
-def _aligned(data: Observed, reference: Any) -> tuple[Coded, np.ndarray, np.ndarray]:
-    """The data, the distinct references ``(r, n)``, and which of them applies to each entry."""
+def _verdict(draws: Draws, faults: list[Fault], false_alarm: float) -> list[str]:
+    if not (found := [fault for fault in faults if fault.log_pvalue <= np.log(false_alarm)]):
+        return []
+    exponent = found[0].log_pvalue / np.log(10)
+    bound = f"{10**exponent:.2g}" if exponent > -300 else "1e-300"
+    verdict = (
+        f"The {draws.weight.sum():,.0f} draws do not follow the reference: p <= {bound}, "
+        f"and false_alarm={false_alarm:g}."
+    )
+    return [verdict, *(fault.words for fault in found)]
+
+
+def _aligned(data: Observed, reference: Any) -> tuple[Cells, np.ndarray]:
+    """The data with one reference ``(n,)`` or several ``(r, n)``, and each entry's row of those."""
     entries = (data.symbols if data.weights is None else data.weights).shape
-    if isinstance(reference, Sequence) and any(map(_has_labels, reference)):
-        steps: tuple[int, ...] = (len(reference),)
+    if is_frame(reference):
+        count = len(align_all(data, reference, "reference")[1])
+        steps: tuple[int, ...] = (count,) if count > 1 else ()
+    elif isinstance(reference, Sequence) and any(map(_has_labels, reference)):
+        steps = (len(reference),)
     elif _has_labels(reference) or (reference := numeric("reference", reference)).ndim < 2:
-        coded, probabilities = align(data, reference)
-        return coded, probabilities[None], np.zeros(entries, int)
+        steps = ()
     else:
         steps = reference.shape[:-1]
         reference = reference.reshape(int(np.prod(steps)), reference.shape[-1])
+    if not steps:
+        return read_cells(data, reference), np.zeros(entries, int)
     if data.weights is not None:
         raise ValueError("data are counts, but reference is one for each draw; pass the samples.")
     try:
-        rows = np.broadcast_to(np.arange(len(reference)).reshape(steps), entries)
+        rows = np.broadcast_to(np.arange(np.prod(steps)).reshape(steps), entries)
     except ValueError:
         raise ValueError(
             f"reference has {steps} distributions, but data has shape {entries}; give one for "
             "each draw, or use reference[..., None, :] for one per data set."
         ) from None
     coded, table, _ = align_all(data, reference, "reference")
-    return coded, table, rows
+    return Cells(coded, table), rows
 
 
 def _has_labels(distribution: Any) -> bool:
-    return is_labelled(distribution) or is_frozen(distribution)
+    return is_labelled(distribution) or is_frozen(distribution) or hasattr(distribution, "cdf")
 
 
-def _impossible(data: Coded, table: np.ndarray, rows: np.ndarray) -> str | None:
+def _impossible(data: Coded, table: np.ndarray, rows: np.ndarray) -> list[str]:
     weights = np.ones(rows.shape, int) if data.weights is None else data.weights
     symbols = np.broadcast_to(data.symbols, rows.shape)
     strays = np.where(table[rows, symbols] == 0, weights, 0)
     if not strays.any():
-        return None
+        return []
     places = np.argwhere(strays)
     firsts = np.sort(np.unique(symbols[strays > 0], return_index=True)[1])
     named = []
     for place in map(tuple, places[firsts[:N_NAMED]].tolist()):
         draw = f" at draw {place[0] if len(place) == 1 else list(place)}" * (data.weights is None)
         named.append(f"{label_of(data.labels, symbols[place])!r}{draw}")
-    return (
-        f"The draws do not follow the reference: {strays.sum():,} of {weights.sum():,} had "
-        f"probability zero.\nImpossible: {', '.join(named)}"
-        f"{', and others' * (len(firsts) > N_NAMED)}."
-    )
+    return [
+        _had_probability_zero(strays.sum(), weights.sum()),
+        f"Impossible: {', '.join(named)}{', and others' * (len(firsts) > N_NAMED)}.",
+    ]
+
+
+def _had_probability_zero(strays: int, size: int) -> str:
+    return f"The draws do not follow the reference: {strays:,} of {size:,} had probability zero."
 
 
 def _as_draws(data: Coded, table: np.ndarray, rows: np.ndarray) -> Draws:

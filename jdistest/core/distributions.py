@@ -9,10 +9,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jdistest.core.checks import numeric, require
-from jdistest.core.data import Labels, Observed, factorize, is_labelled, key_array, split_labelled
+from jdistest.core.data import (
+    Labels,
+    Observed,
+    factorize,
+    is_labelled,
+    key_array,
+    label_array,
+    split_labelled,
+)
 from jdistest.core.domains import Coded, on_range, recode, whole_symbols
 from jdistest.core.execution import AnyArray, is_traced, xp
-from jdistest.core.numerics import epsilon
+from jdistest.core.numerics import epsilon, pad
 
 TAIL_LABEL = "the far tail"
 UNKNOWN_LABEL = "an unlisted value"
@@ -25,6 +33,12 @@ class Frozen(Protocol):
     """A ``scipy.stats`` distribution with its parameters, known by its interface."""
 
     def support(self) -> tuple[Any, Any]: ...
+
+
+class Continuous(Protocol):
+    """A distribution of measurements, from SciPy, NumPyro, Distrax or anywhere else."""
+
+    def cdf(self, values: Any, /) -> Any: ...
 
 
 # Probabilities over 0..n-1, a mapping from label to probability, or a frozen scipy.stats one.
@@ -61,6 +75,11 @@ def align(
     data: Observed, reference: Distribution, name: str = "reference"
 ) -> tuple[Coded, AnyArray]:
     """Data and one distribution ``(n,)`` on one domain; ``valid`` covers both."""
+    if is_frame(reference):
+        coded, table, _ = _align_frame(data, reference, name)
+        if len(table) > 1:
+            raise ValueError(f"{name} is a table of {len(table)} distributions; pass one of them.")
+        return coded, table[0]
     if _is_array(reference):
         return _align_array(data, reference, name, ndim=1)
     coded, table = _align_labelled(data, {name: reference})
@@ -72,8 +91,12 @@ def align_all(
 ) -> tuple[Coded, AnyArray, Labels | None]:
     """Data and ``k`` distributions ``(k, n)`` on one domain, with their names if they have any."""
     names = None
-    if isinstance(hypotheses, Mapping):
-        names, hypotheses = Labels(key_array(name, hypotheses)), list(hypotheses.values())
+    if is_frame(hypotheses):
+        return _align_frame(data, hypotheses, name)
+    if is_labelled(hypotheses):
+        pairs = list(hypotheses.items())
+        names = Labels(key_array(name, (label for label, _ in pairs)))
+        hypotheses = [each for _, each in pairs]
     if isinstance(hypotheses, Sequence) and not all(map(_is_array, hypotheses)):
         keys = range(len(hypotheses)) if names is None else names.tolist()
         named = {f"{name}[{key!r}]": each for key, each in zip(keys, hypotheses, strict=True)}
@@ -82,7 +105,13 @@ def align_all(
 
 
 def _is_array(distribution: Distribution) -> bool:
-    return not (is_labelled(distribution) or is_frozen(distribution))
+    return not (
+        is_labelled(distribution) or is_frozen(distribution) or hasattr(distribution, "cdf")
+    )
+
+
+def is_frame(value: Any) -> bool:
+    return hasattr(value, "columns") and hasattr(value, "to_numpy")
 
 
 def _align_array(data: Observed, values: Any, name: str, ndim: int) -> tuple[Coded, AnyArray]:
@@ -104,24 +133,14 @@ def _align_labelled(data: Observed, named: dict[str, Distribution]) -> tuple[Cod
     listed = [_listing(name, distribution) for name, distribution in named.items()]
     frozen = [each for each in named.values() if is_frozen(each)]
     cells, _ = factorize(*(labels for labels, _, _ in listed))
-    if data.positional and cells.dtype != np.int64:
-        raise ValueError(
-            f"data is an array of counts, but {next(iter(named))} has labels such as "
-            f"{cells.item(0)!r}; give the data as a mapping from label to count."
-        )
-    if data.batch_shape and isinstance(cells.item(0), tuple) and data.symbols.dtype != object:
-        raise ValueError(
-            f"data reads as a batch, but {next(iter(named))} has labels such as "
-            f"{cells.item(0)!r}; give samples of tuples as collections.Counter(data)."
-        )
-    locate = _locate_traced if is_traced(data.symbols) else _locate
+    _require_comparable(data, cells, next(iter(named)), is_complete=not frozen)
     domain, codes = locate(data, cells, frozen)
 
     rows = []
     for distribution, (labels, mass, _) in zip(named.values(), listed, strict=True):
         if is_frozen(distribution):
             labels, mass = _over_cells(distribution, cells)
-        row = _spread(labels, mass, domain)
+        row = spread(labels, mass, domain)
         tail = leftover_mass(distribution, mass) if is_frozen(distribution) else 0.0
         rows.append(xp.append(row, tail) if frozen else row)
     if frozen:
@@ -130,8 +149,52 @@ def _align_labelled(data: Observed, named: dict[str, Distribution]) -> tuple[Cod
     return recode(data, codes, len(domain), domain, valid), xp.stack(rows)
 
 
+def _require_comparable(data: Observed, cells: np.ndarray, name: str, *, is_complete: bool) -> None:
+    # As many counts as labels could be meant in their order, or for the values 0, 1, 2, ...
+    is_paired = is_complete and data.positional and len(cells) == len(data.symbols)
+    if data.positional and (cells.dtype != np.int64 or (is_paired and any(cells != data.symbols))):
+        raise ValueError(
+            f"data is an array of counts, but {name} has labels such as {cells.item(-1)!r}; "
+            "give the data as a mapping from label to count."
+        )
+    if data.batch_shape and isinstance(cells.item(0), tuple) and data.symbols.dtype != object:
+        raise ValueError(
+            f"data reads as a batch, but {name} has labels such as "
+            f"{cells.item(0)!r}; give samples of tuples as collections.Counter(data)."
+        )
+
+
+def _align_frame(data: Observed, frame: Any, name: str) -> tuple[Coded, AnyArray, Labels | None]:
+    """A data frame's distributions are its rows or its columns, whichever of them sum to 1."""
+    values = numeric(name, frame.to_numpy())
+    axes = [getattr(frame, "index", range(len(values))), frame.columns]
+    by_row, by_column = (np.all(abs(values.sum(axis) - 1) <= SUM_TOLERANCE) for axis in (1, 0))
+    if by_row == by_column:
+        rows = "dict(table.iterrows())" if hasattr(frame, "index") else "table.to_dicts()"
+        raise ValueError(
+            f"{name} is a table in which {'both' if by_row else 'neither'} the rows "
+            f"{'and' if by_row else 'nor'} the columns sum to 1. For a distribution in each row, "
+            f"pass {rows}; for one in each column, {{c: table[c] for c in table.columns}}."
+        )
+    (names, labels), values = (axes, values) if by_row else (axes[::-1], values.T)
+    cells, (listed,) = factorize(labels := key_array(name, labels))
+    if len(cells) < len(labels):
+        raise ValueError(f"{name} lists a label twice; add up the probabilities of each label.")
+    if data.symbols.dtype.kind in "iuf" and np.isnan(as_numbers(cells)).all():
+        raise ValueError(
+            f"data has numbers, but {name} has labels such as {cells.item(0)!r}; convert them, or "
+            f"for the values 0..{len(cells) - 1} pass {name}.to_numpy(){'.T' * bool(by_column)}."
+        )
+    _require_comparable(data, cells, name, is_complete=True)
+    domain, codes = locate(data, cells, [])
+    table = spread(cells[listed], read_probabilities(name, values)[0], domain)
+    is_numbered = list(names) == list(range(len(table)))
+    named = None if is_numbered else Labels(key_array(name, names))
+    return recode(data, codes, len(domain), domain), table, named
+
+
 def _listing(name: str, distribution: Distribution) -> tuple[np.ndarray, AnyArray, AnyArray]:
-    if is_frozen(distribution):
+    if is_frozen(distribution) or hasattr(distribution, "cdf"):
         return *bulk(name, distribution), np.True_
     labels, values = (
         split_labelled(name, distribution) if is_labelled(distribution) else (None, distribution)
@@ -146,7 +209,7 @@ def _listing(name: str, distribution: Distribution) -> tuple[np.ndarray, AnyArra
     return labels, mass.astype(float), valid
 
 
-def _as_numbers(labels: np.ndarray) -> np.ndarray:
+def as_numbers(labels: np.ndarray) -> np.ndarray:
     """Labels as floats, with NaN for those that are not numbers."""
     if labels.dtype.kind in "iuf":
         return labels.astype(float)
@@ -155,25 +218,27 @@ def _as_numbers(labels: np.ndarray) -> np.ndarray:
 
 def _over_cells(frozen: Any, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     with np.errstate(all="ignore"):
-        return cells, np.nan_to_num(frozen.pmf(_as_numbers(cells)))
+        return cells, np.nan_to_num(frozen.pmf(as_numbers(cells)))
 
 
-def _spread(labels: np.ndarray, mass: AnyArray, domain: np.ndarray) -> AnyArray:
+def spread(labels: np.ndarray, mass: AnyArray, domain: np.ndarray) -> AnyArray:
     """``mass`` in the order of ``domain``, zero where it has no entry."""
     union, (listed, wanted) = factorize(labels, domain)
     position = np.full(len(union), len(labels))
     position[listed] = np.arange(len(labels))
-    return xp.pad(mass, (0, 1))[position[wanted]]
+    return pad(mass, len(labels) + 1)[..., position[wanted]]
 
 
-def _locate(data: Observed, cells: np.ndarray, frozen: list[Any]) -> tuple[np.ndarray, np.ndarray]:
+def locate(data: Observed, cells: np.ndarray, frozen: list[Any]) -> tuple[np.ndarray, AnyArray]:
     """The domain, and the data's codes; the far tail's code is one past the domain's end."""
+    if is_traced(data.symbols):
+        return _locate_traced(data, cells, frozen)
     union, (listed, codes) = factorize(cells, data.symbols)
     unlisted = np.setdiff1d(np.arange(len(union)), listed)
     # Giving each rare value its own cell would make the cells depend on the data, and void a test.
     in_tail = np.zeros(len(union), bool)
     for distribution in frozen:
-        in_tail[unlisted] |= is_possible(distribution, _as_numbers(union[unlisted]))
+        in_tail[unlisted] |= is_possible(distribution, as_numbers(union[unlisted]))
     kept = np.cumsum(~in_tail)
     return union[~in_tail], np.where(in_tail, kept[-1], kept - 1)[codes]
 
@@ -205,28 +270,62 @@ def is_frozen(value: Any) -> bool:
     return callable(getattr(value, "support", None))
 
 
-def bulk(name: str, frozen: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The values that hold the distribution's mass, and their probabilities.
+def is_continuous(value: Any) -> bool:
+    """Whether ``value`` has a CDF, and is no discrete distribution of SciPy or a JAX library."""
+    if is_labelled(value) or is_frame(value) or not callable(getattr(value, "cdf", None)):
+        return False
+    if hasattr(value, "pmf"):  # SciPy's new kind has both a pmf and a pdf
+        return hasattr(value, "pdf") and not np.any(value.pmf(value.median()) > 0)
+    is_whole = not jnp.issubdtype(getattr(value, "dtype", float), jnp.floating)
+    return not (is_whole or getattr(value, "is_discrete", False))
 
-    Only the pmf is used: SciPy's generic quantiles sum it over the whole range.
-    """
-    low, high = _support(name, frozen)
-    with np.errstate(all="ignore"):
-        mean = float(frozen.mean())
-        centre = round(mean if np.isfinite(mean) else low)
-        reach = 32
-        while True:
-            values = np.arange(int(max(low, centre - reach)), int(min(high, centre + reach)) + 1)
-            mass = frozen.pmf(values)
-            if mass.sum() > 1 - 1e-13 or reach >= MAX_REACH:
-                break
-            reach *= 4
+
+def bulk(name: str, frozen: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The values that hold the distribution's mass, or at least half, and their probabilities."""
+    values, mass = _near_the_mean(name, frozen)
     if not mass.sum() >= 0.5:
         raise ValueError(
             f"{name} has only {mass.sum():.3g} of its mass on the {len(values):,} whole numbers "
             "around its mean; bin the data and give the bins' probabilities."
         )
     return values[mass > NEGLIGIBLE], mass[mass > NEGLIGIBLE]
+
+
+def is_listable(name: str, frozen: Any) -> bool:
+    """Whether ``bulk`` leaves out next to nothing."""
+    _, mass = _near_the_mean(name, frozen)
+    # A long pmf may be off by its rounding, so its ends are asked too.
+    return mass.sum() > 1 - 1e-9 or (mass.sum() > 0.5 and max(mass[0], mass[-1]) < NEGLIGIBLE)
+
+
+def _near_the_mean(name: str, frozen: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Only the pmf is used: SciPy's generic quantiles sum it over the whole range."""
+    low, high = _support(name, frozen)
+    given = getattr(getattr(frozen, "dist", frozen), "xk", None)  # by rv_discrete(values=...)
+    if given is not None:
+        values = label_array(name, given + (low - given[0]) if low != given[0] else given)
+        mass = frozen.pmf(values)
+    if (low % 1 > 0) if given is None else abs(mass.sum() - 1) > SUM_TOLERANCE:
+        raise ValueError(
+            f"{name} is shifted by a fraction; subtract its loc from the data instead."
+        )
+    if given is not None:
+        return values, mass
+    centre, reach = centre_of(frozen), 32
+    while True:
+        values = np.arange(int(max(low, centre - reach)), int(min(high, centre + reach)) + 1)
+        with np.errstate(all="ignore"):
+            mass = frozen.pmf(values)
+        if mass.sum() > 1 - 1e-13 or reach >= MAX_REACH:
+            return values, mass
+        reach *= 4
+
+
+def centre_of(frozen: Any) -> int:
+    """The whole number nearest the mean, or without one the least value."""
+    with np.errstate(all="ignore"):
+        mean = float(frozen.mean())
+    return round(mean if np.isfinite(mean) else float(frozen.support()[0]))
 
 
 def is_possible(frozen: Any, values: np.ndarray) -> np.ndarray:
@@ -244,12 +343,16 @@ def leftover_mass(frozen: Any, mass: np.ndarray) -> float:
 
 
 def _support(name: str, frozen: Any) -> tuple[float, float]:
+    if is_continuous(frozen):
+        raise ValueError(f"{name} is continuous; bin the data and give the bins' probabilities.")
+    if not hasattr(frozen, "pmf"):
+        raise ValueError(
+            f"{name} is discrete, but not SciPy's; give its probabilities as an array."
+        )
     try:
         low, high = frozen.support()
     except TypeError:
         raise ValueError(f"{name} has no parameters; freeze it, as in poisson(2.5).") from None
-    if not hasattr(frozen, "pmf"):
-        raise ValueError(f"{name} is continuous; bin the data and give the bins' probabilities.")
     if np.ndim(low) or np.isnan(low):
         raise ValueError(f"{name} has invalid or array parameters; give it valid scalars.")
     return float(low), float(high)

@@ -280,3 +280,19 @@ def numbered_within(data: Observed, size: int) -> tuple[Observed, Labels | None]
             "raise domain_size or, if these numbers are counts, wrap them in jdistest.Counts."
         )
     return replace(coded, symbols=coded.symbols.astype(np.int64)), coded.labels
+
+
+def remainders(data: Observed, size: int) -> tuple[np.ndarray | None, bool]:
+    """Concrete whole numbers modulo ``size``, and whether that changes any; None unless they lie
+    among ``size`` consecutive numbers. Every such range gives each remainder once."""
+    symbols = data.symbols
+    if symbols.dtype.kind not in "iu" and not all(isinstance(x, int) for x in symbols.flat):
+        return None, False
+    low, high = int(symbols.min()), int(symbols.max())
+    if high - low >= size:
+        return None, False
+    if is_moved := low < 0 or high >= size:
+        if size == 2**64 and symbols.dtype == np.int64:
+            return symbols.astype(np.uint64), True
+        symbols = (symbols if size < 2**63 else symbols.astype(object)) % size
+    return symbols.astype(np.int64 if size <= 2**63 else symbols.dtype), is_moved

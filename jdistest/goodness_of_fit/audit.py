@@ -5,16 +5,50 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jdistest.goodness_of_fit.bits import Pattern
 from jdistest.goodness_of_fit.tail_bounds import (
     CUTS,
     TILTS,
-    cut_bounds,
+    share_bounds,
     tilt_bound,
     unevenness_bound,
 )
 
 BLOCK_CELLS = 2**18
-N_CHECKS = 5  # unevenness, tilt, two orderings, and the data sets one by one
+N_CHECKS = 8  # unevenness, tilt, the ends and insides of two orderings, bits, each data set
+FEW_CUTS = CUTS[::5]  # for each data set of a batch
+# The places in ``CUTS`` at which the inner parts of an ordering start and stop.
+PARTS = np.array([(a, a + n) for n in (1, 3, 9, 27) for a in range(len(CUTS) - n)]).T
+
+
+class Wording(NamedTuple):
+    uneven: str
+    tilted: tuple[str, str]  # towards the probable, and away; they may show {seen} and {mean}
+    ends: dict[str, tuple[str, str]]  # of the order by probability, and of that by label
+
+
+_MEANS = "the mean log probability is {seen:.5g}, expected {mean:.5g}."
+SYMBOLS = Wording(
+    "Some symbols are drawn too often or too seldom.",
+    (
+        "Probable symbols are drawn too often, as with a cut-off tail or a lower temperature: "
+        + _MEANS,
+        "Improbable symbols are drawn too often, as at a higher temperature: " + _MEANS,
+    ),
+    {
+        "probability": ("least probable symbols", "most probable symbols"),
+        "label": ("first symbols", "last symbols"),
+    },
+)
+# For cells of a continuous reference, whose mass falls from the median outwards.
+VALUES = Wording(
+    "Some narrow ranges of values are drawn too often or too seldom.",
+    ("The values are too close together.", "The values are too spread out."),
+    {
+        "probability": ("most extreme values", "most central values"),
+        "label": ("lowest values", "highest values"),
+    },
+)
 
 
 class Draws(NamedTuple):
@@ -54,22 +88,34 @@ def symbol_counts(draws: Draws) -> tuple[np.ndarray, np.ndarray]:
     return counts, np.sum([uses @ mass for mass, uses, _, _ in draws.blocks()], axis=0)
 
 
-def audit(draws: Draws, batch_shape: tuple[int, ...]) -> list[Fault]:
+def audit(
+    draws: Draws, batch_shape: tuple[int, ...], wording: Wording, pattern: Pattern | None = None
+) -> list[Fault]:
     """The strongest fault of each kind, strongest first. No draw may be impossible."""
-    pooled, apart = zip(*(_misplaced(draws, order, batch_shape) for order in _ORDERS), strict=True)
-    faults = [_uneven(draws), _tilted(draws), *pooled, *([min(apart)] if batch_shape else [])]
+    faults, apart = [_uneven(draws, wording.uneven), _tilted(draws, wording.tilted)], []
+    for order, ends in wording.ends.items():
+        spans = _spans(draws, order)
+        below = _below(CUTS, spans, draws.weight, np.zeros_like(draws.data_set))
+        faults.append(min(_at_an_end(below, CUTS, ends)[0], _inside(below[0], ends[0])))
+        if batch_shape:
+            below = _below(FEW_CUTS, spans, draws.weight, draws.data_set)
+            (bound, words), index = _at_an_end(below, FEW_CUTS, ends)
+            name = list(map(int, np.unravel_index(index, batch_shape)))
+            apart.append(Fault(bound + np.log(2 * len(below)), f"In data set {name}, t{words[1:]}"))
+    faults += sorted(apart)[:1]
+    if pattern:
+        faults.append(Fault(float(pattern.log_pvalue), pattern.words()))
     return sorted(Fault(bound + np.log(N_CHECKS), words) for bound, words in faults)
 
 
-def _uneven(draws: Draws) -> Fault:
+def _uneven(draws: Draws, words: str) -> Fault:
     counts, expected = symbol_counts(draws)
     # With a reference for each draw, the expected counts may depend on the draws.
     bands = np.log2(expected.clip(2**-6)) // 3 if len(draws.table) == 1 else np.zeros(len(counts))
-    words = "Some symbols are drawn too often or too seldom."
     return Fault(unevenness_bound(counts, expected, bands), words)
 
 
-def _tilted(draws: Draws) -> Fault:
+def _tilted(draws: Draws, wordings: tuple[str, str]) -> Fault:
     seen = mean = variance = 0.0
     for mass, uses, entries, cells in draws.blocks():
         logs = np.log(mass, where=mass > 0, out=np.zeros_like(mass))
@@ -87,21 +133,13 @@ def _tilted(draws: Draws) -> Fault:
             scaled = np.power(mass / top[:, None], power, where=mass > 0, out=np.zeros_like(mass))
             normalisers[index] += uses @ (np.log(scaled.sum(axis=1)) + power * np.log(top))
     size = draws.weight.sum()
-    kind = (
-        "Probable symbols are drawn too often, as with a cut-off tail or a lower temperature"
-        if seen > mean
-        else "Improbable symbols are drawn too often, as at a higher temperature"
-    )
-    words = f"{kind}: the mean log probability is {seen / size:.5g}, expected {mean / size:.5g}."
+    words = wordings[int(seen <= mean)].format(seen=seen / size, mean=mean / size)
     bounds = [tilt_bound(tilt, seen, log) for tilt, log in zip(tilts, normalisers, strict=True)]
     return Fault(min(bounds), words)
 
 
-_ORDERS = {"probability": ("least probable", "most probable"), "label": ("first", "last")}
-
-
-def _misplaced(draws: Draws, order: str, batch_shape: tuple[int, ...]) -> tuple[Fault, Fault]:
-    """Too many or too few draws at one end of an ordering: in all the data, and in one data set."""
+def _spans(draws: Draws, order: str) -> tuple[np.ndarray, np.ndarray]:
+    """The mass before each entry's symbol in an ordering, and its own."""
     start, width = np.empty((2, len(draws.row)))
     for mass, _, entries, cells in draws.blocks():
         ranking = np.argsort(mass, axis=1) if order == "probability" else None
@@ -111,27 +149,58 @@ def _misplaced(draws: Draws, order: str, batch_shape: tuple[int, ...]) -> tuple[
         if ranking is not None:
             np.put_along_axis(before, ranking, before.copy(), axis=1)
         start[entries], width[entries] = before[cells], mass[cells]
+    return start, width
 
-    def tally(values: np.ndarray) -> np.ndarray:
-        return np.bincount(draws.data_set, draws.weight * values)
 
-    below = np.stack([tally(np.clip(cut - start, 0, width) / width) for cut in CUTS], axis=1)
-    sizes = tally(np.ones(1))[:, None]
+def _below(
+    cuts: np.ndarray, spans: tuple[np.ndarray, np.ndarray], weight: np.ndarray, group: np.ndarray
+) -> np.ndarray:
+    """How many of each group's draws lie below each cut, and last how many it has in all. A draw
+    is spread evenly over its span, at a cost that does not grow with the cuts that it crosses."""
+    (start, width), n_gaps = spans, len(cuts) + 1
+    first = np.searchsorted(cuts, start, "right")
+    last = np.maximum(np.searchsorted(cuts, start + width), first)
 
-    def worst(below: np.ndarray, sizes: np.ndarray) -> tuple[float, int, str]:
-        bounds = cut_bounds(below, sizes)
-        index, cut = np.unravel_index(bounds.argmin(), bounds.shape)
-        share, seen, size = CUTS[cut], below[index, cut], sizes[index, 0]
-        end = _ORDERS[order][int(share > 0.5)]
-        share, seen = (1 - share, size - seen) if share > 0.5 else (share, seen)
-        words = (
-            f"{end} symbols, which hold {share:.3g} of the probability, got {seen:,.0f} of "
-            f"{size:,.0f} draws."
-        )
-        return bounds.min(), int(index), words
+    def added(gap: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+        n_cells = (group.max() + 1) * n_gaps
+        return np.bincount(group * n_gaps + gap, weight * amounts, n_cells).reshape(-1, n_gaps)
 
-    bound, _, words = worst(below.sum(axis=0, keepdims=True), sizes.sum(axis=0, keepdims=True))
-    pooled = Fault(bound, f"The {words}")
-    bound, index, words = worst(below, sizes)
-    name = list(map(int, np.unravel_index(index, batch_shape or (1,))))
-    return pooled, Fault(bound + np.log(2 * len(sizes)), f"In data set {name}, the {words}")
+    def share_below(cut: np.ndarray) -> np.ndarray:
+        return np.where(last > first, np.clip(cuts.take(cut, mode="clip") - start, 0, width), 0)
+
+    in_gaps = added(first, share_below(first) / width)
+    in_gaps += added(last, 1 - share_below(last - 1) / width)
+    density = np.divide(1, width, where=last > first + 1, out=np.zeros_like(width))
+    # From the top down, so that the densities in the remotest gaps do not swamp the others.
+    changes = added(np.maximum(last - 1, 0), density) - added(first, density)
+    in_gaps += np.cumsum(changes[:, ::-1], axis=1)[:, ::-1] * np.diff(cuts, prepend=0, append=1)
+    return np.cumsum(in_gaps, axis=1)
+
+
+def _at_an_end(below: np.ndarray, cuts: np.ndarray, ends: tuple[str, str]) -> tuple[Fault, int]:
+    """Too many or too few draws at one end of an ordering, and in which group."""
+    bounds = share_bounds(below[:, :-1], below[:, -1:], cuts)
+    # An empty end is plainer to read of than one a little longer, with a few draws in it.
+    is_empty = np.minimum(below[:, :-1], below[:, -1:] - below[:, :-1]) < 0.5
+    index = bounds.min(axis=1).argmin()
+    cut = np.where(is_empty, 1.2 * bounds, bounds)[index].argmin()
+    share, seen, size = cuts[cut], below[index, cut], below[index, -1]
+    end = ends[int(share > 0.5)]
+    share, seen = (1 - share, size - seen) if share > 0.5 else (share, seen)
+    words = (
+        f"The {end}, which hold {share:.3g} of the probability, got {abs(seen):,.0f} of "
+        f"{size:,.0f} draws."
+    )
+    return Fault(bounds.min(), words), int(index)
+
+
+def _inside(below: np.ndarray, end: str) -> Fault:
+    """Too many or too few draws between two cuts."""
+    (seen,), (shares,) = np.diff(below[PARTS], axis=0), np.diff(CUTS[PARTS], axis=0)
+    bounds = share_bounds(seen, below[-1], shares)
+    part = bounds.argmin()
+    words = (
+        f"Counting from the {end}, the {shares[part]:.3g} of the probability after the first "
+        f"{CUTS[PARTS[0, part]]:.3g} got {abs(seen[part]):,.0f} of {below[-1]:,.0f} draws."
+    )
+    return Fault(bounds.min(), words)

@@ -1,20 +1,25 @@
 """Do the data follow one given distribution?"""
 
 from dataclasses import replace
-from typing import overload
+from typing import cast, overload
 
 import numpy as np
 
 from jdistest.core.calibration import check_resamples
 from jdistest.core.checks import Key, Scalar, as_key, read_tolerance, whole
-from jdistest.core.data import Data, read_data
-from jdistest.core.distributions import Distribution, align
-from jdistest.core.domains import numbered_within, on_range, recode
+from jdistest.core.data import Data, Labels, read_data
+from jdistest.core.distributions import Continuous, Distribution, is_continuous
+from jdistest.core.domains import numbered_within, on_range, remainders
 from jdistest.core.execution import entry_point
-from jdistest.core.results import JointResult, TestResult
+from jdistest.core.points import Points, require_labels
+from jdistest.core.results import TestResult
 from jdistest.distance.tolerant import TolerantResult, tolerant_identity
+from jdistest.goodness_of_fit.cells import Cells, listed_cells, read_cells
+from jdistest.goodness_of_fit.continuous import continuous_identity
 from jdistest.goodness_of_fit.listed import listed_identity
 from jdistest.goodness_of_fit.repeats import SYMBOLS_PER_DRAW, repeats_test
+from jdistest.goodness_of_fit.result import IdentityResult
+from jdistest.goodness_of_fit.transform import read_labels
 
 UNSEEN_LABEL = "an unseen symbol"
 MAX_LISTED = 2**25  # symbols of a uniform reference that is written out
@@ -22,57 +27,71 @@ MAX_LISTED = 2**25  # symbols of a uniform reference that is written out
 
 @overload
 def identity_test(
-    data: Data, reference: Distribution, *, key: Key, n_resamples: int = ...
-) -> JointResult: ...
+    data: Data | Points,
+    reference: Distribution | Continuous,
+    *,
+    key: Key,
+    n_resamples: int = ...,
+    resolution: float | None = ...,
+) -> IdentityResult: ...
 @overload
 def identity_test(
     data: Data, reference: Distribution, *, key: Key, tolerance: Scalar, n_resamples: int = ...
 ) -> TolerantResult: ...
 @entry_point
 def identity_test(
-    data: Data,
-    reference: Distribution,
+    data: Data | Points,
+    reference: Distribution | Continuous,
     *,
     key: Key,
     tolerance: Scalar = 0.0,
     n_resamples: int = 9999,
+    resolution: float | None = None,
 ) -> TestResult:
     """Test H0: the draws are independent and follow ``reference``.
 
-    Seven statistics (three weighted χ², total variation, log-likelihood in both directions, and
-    the worst single symbol) are ranked jointly among ``n_resamples`` samples from the reference.
-    The p-value is exact however few the draws, and 0 if an impossible symbol was drawn. Data sets
-    with equally many draws share those samples. With ``tolerance``, H0 is TV ≤ tolerance.
+    Several statistics are ranked jointly among ``n_resamples`` samples from the reference. Labels
+    get three weighted χ², total variation, the log-likelihood and the worst single symbol, and
+    numbers also their order and bits. Measurements get descent on a kernel, the spread and the
+    tails. The p-value is exact however few the draws, and 0 if an impossible value was drawn. Data
+    sets with equally many draws share those samples. With ``tolerance``, H0 is TV ≤ tolerance.
 
     Args:
-        data: samples ``(..., m)``, ``Counts``, or a mapping from label to count.
-        reference: probabilities over ``0..n-1``, a mapping, or a frozen SciPy distribution.
+        data: samples ``(..., m)``, ``Counts``, a mapping from label to count, or ``Points``.
+        reference: probabilities over ``0..n-1``, a mapping, a SciPy distribution, or a continuous
+            one with a ``cdf``. It must not have been fitted to these data.
         key: a JAX key or an integer seed.
-        tolerance: the total variation distance that the hypothesis allows.
+        tolerance: the total variation distance that the hypothesis allows, if it is discrete.
         n_resamples: draws from the null; the p-value is at least 1 / (n_resamples + 1).
+        resolution: the step to which measurements were rounded, or 0. By default, the largest
+            round step of which they are all multiples.
 
     Returns:
-        ``pvalue``, the ``departure`` that carried the evidence, and an ``explanation``.
+        ``pvalue``, the ``departure`` that carried the evidence, an ``explanation`` that names
+        symbols, and ``ranges()`` of values.
 
-    Reference: Valiant and Valiant, "An automatic inequality prover and instance optimal identity
-    testing" (2014). Nearest equivalent: ``scipy.stats.chisquare``.
+    References: Valiant and Valiant, "An automatic inequality prover and instance optimal identity
+    testing" (2014); Neyman, "Smooth test for goodness of fit" (1937). Nearest equivalents:
+    ``scipy.stats.chisquare`` and ``scipy.stats.ks_1samp``.
 
     >>> result = jd.identity_test({"a": 15, "b": 15}, {"a": 1 / 3, "b": 1 / 3, "c": 1 / 3}, key=0)
     >>> bool(result.pvalue < 0.005), result.explanation.entries("under")
     (True, [{'label': 'c', 'observed': 0, 'expected': 10.0}])
     """
     allowed, key, n_resamples = read_tolerance(tolerance), as_key(key), check_resamples(n_resamples)
-    coded, probabilities = align(read_data(data), reference)
+    words = "Identity test", "the data follow the reference"
+    if is_continuous(reference) and allowed is None:
+        return continuous_identity(data, reference, resolution, key, n_resamples).worded(*words)
+    cells = read_cells(read_labels(data, reference, resolution), cast(Distribution, reference))
     if allowed is not None:
-        return tolerant_identity(coded, probabilities, tolerance=allowed, key=key)
-    result = listed_identity(coded, probabilities, key, n_resamples)
-    return result.worded("Identity test", "the data follow the reference", labels=coded.labels)
+        return tolerant_identity(cells.data, cells.mass, tolerance=allowed, key=key)
+    return listed_identity(cells, key, n_resamples).worded(*words, labels=cells.data.labels)
 
 
 @overload
 def uniformity_test(
     data: Data, *, domain_size: int, key: Key, n_resamples: int = ...
-) -> JointResult: ...
+) -> IdentityResult: ...
 @overload
 def uniformity_test(
     data: Data, *, domain_size: int, key: Key, tolerance: Scalar, n_resamples: int = ...
@@ -84,8 +103,9 @@ def uniformity_test(
     """Test H0: the draws are independent and uniform over ``domain_size`` symbols.
 
     The labels may be anything, as long as there are at most ``domain_size`` of them; traced ones
-    must be ``0..domain_size-1``. This is ``identity_test``, except that a domain far larger than
-    the sample is never listed: the test then counts repeats, so 64-bit ids are fine.
+    must be ``0..domain_size-1``. Whole numbers that span no more than the domain are taken to be
+    consecutive, and are also tested on their order and bits. This is ``identity_test``, except
+    that a domain far larger than the sample is never listed, so 64-bit ids are fine.
 
     Args:
         data: samples ``(..., m)``, ``Counts``, or a mapping from label to count.
@@ -106,25 +126,33 @@ def uniformity_test(
     """
     allowed, key, n_resamples = read_tolerance(tolerance), as_key(key), check_resamples(n_resamples)
     size = whole("domain_size", domain_size, at_most=2**100)
-    observed = read_data(data)
+    observed = require_labels(read_data(data), "uniformity_test")
     words = "Uniformity test", f"the data are uniform over {size:,} symbols"
     listed = allowed is not None or observed.positional or observed.known_size is None
-    if not listed and size > max(4096, SYMBOLS_PER_DRAW * observed.size.max()):
-        numbered, labels = numbered_within(observed, size)
-        return repeats_test(numbered, size, key, n_resamples).worded(*words, labels=labels)
-
-    if size > MAX_LISTED and not observed.positional:
+    is_sparse = not listed and size > max(4096, SYMBOLS_PER_DRAW * observed.size.max())
+    if size > MAX_LISTED and not (is_sparse or observed.positional):
         raise ValueError(
             f"domain_size={size:,} is above {MAX_LISTED:,}, which works only with tolerance=0 and "
             f"under one draw per {SYMBOLS_PER_DRAW} symbols; group the symbols into fewer."
         )
     numbered, labels = numbered_within(observed, size)
-    coded = on_range(numbered, size)
-    if labels is not None:
-        unseen = np.full(size - len(labels), UNSEEN_LABEL, object)
-        coded = recode(coded, coded.symbols, size, np.append(labels.values.astype(object), unseen))
-    uniform = np.full(size, 1 / size)
-    if allowed is not None:
-        result = tolerant_identity(coded, uniform, tolerance=allowed, key=key)
-        return replace(result, method="Tolerant uniformity test")
-    return listed_identity(coded, uniform, key, n_resamples).worded(*words, labels=coded.labels)
+    values, is_moved = (numbered.symbols, False) if labels is None else remainders(observed, size)
+    if is_sparse:
+        result = repeats_test(numbered, values, size, key, n_resamples)
+    else:
+        coded = on_range(numbered if values is None else replace(observed, symbols=values), size)
+        cells = Cells(coded, np.full(size, 1 / size))
+        if labels is not None:
+            names = np.full(size, UNSEEN_LABEL, object)
+            names[coded.symbols] = labels.values.astype(object)[numbered.symbols]
+            labels = Labels(names)
+        if allowed is not None:
+            coded = replace(coded, labels=labels)
+            tolerant = tolerant_identity(coded, cells.mass, tolerance=allowed, key=key)
+            return replace(tolerant, method="Tolerant uniformity test")
+        cells = cells if values is None else listed_cells(coded, cells.mass)
+        result = listed_identity(cells, key, n_resamples)
+    if is_moved and result.profile:
+        note = f"Not all values are in 0..{size - 1:,}; remainders modulo domain_size were tested."
+        result = replace(result, note=note)
+    return result.worded(*words, labels=labels)

@@ -1,9 +1,7 @@
 """The identity test against listed probabilities, simulated in the cheapest of three ways."""
 
-from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,13 +9,27 @@ import numpy as np
 
 from jdistest.core.batching import calibrate_by_size, calibrate_by_traced_size
 from jdistest.core.calibration import simulate_null
-from jdistest.core.categorical import AliasTable, alias_table, draw, multinomial
-from jdistest.core.checks import poison
-from jdistest.core.data import Observed
-from jdistest.core.domains import Coded
-from jdistest.core.execution import AnyArray, bucket, dispatch, is_traced, stop_gradient, xp
-from jdistest.core.numerics import as_float, fits_an_integer, fori_loop, lookup, map_batch, pad
-from jdistest.core.results import Calibrated, Departure, Explanation, JointResult, explain
+from jdistest.core.categorical import AliasTable, alias_table, draw
+from jdistest.core.execution import (
+    AnyArray,
+    bucket,
+    dispatch,
+    is_traced,
+    segment_sum,
+    stop_gradient,
+    xp,
+)
+from jdistest.core.numerics import as_float, lookup, map_batch, pad
+from jdistest.core.results import Departure, Explanation, explain
+from jdistest.goodness_of_fit import bits, order
+from jdistest.goodness_of_fit.cells import Cells
+from jdistest.goodness_of_fit.nulls import Plan, add_draws, dense_plan, simulate_counts, total_draws
+from jdistest.goodness_of_fit.result import (
+    IdentityResult,
+    identity_result,
+    in_two_parts,
+    profile_of,
+)
 from jdistest.goodness_of_fit.statistics import (
     DEPARTURES,
     DRAWS_PER_HEAD_SYMBOL,
@@ -27,8 +39,20 @@ from jdistest.goodness_of_fit.statistics import (
     expectation,
 )
 
-IMPOSSIBLE = Departure("impossible_symbol", "a symbol of probability zero was drawn")
-Examined = tuple[AnyArray, AnyArray, AnyArray, Explanation]  # statistics, offset, unit, symbols
+
+class Bins(NamedTuple):
+    """The bins of ``order``, for symbols that are numbers."""
+
+    of_rank: AnyArray
+    mass: AnyArray
+    edges: AnyArray
+
+
+class Examined(NamedTuple):
+    statistics: AnyArray
+    units: tuple[AnyArray, AnyArray]
+    explanation: Explanation
+    binned: AnyArray | None
 
 
 class Ranked(NamedTuple):
@@ -38,22 +62,11 @@ class Ranked(NamedTuple):
     code: AnyArray  # of each rank
     rank: AnyArray  # of each code
     table: AliasTable
+    bins: Bins | None
 
 
-class Plan(NamedTuple):
-    """The ways of simulating that a call may need. What is drawn depends on the number of draws
-    alone, so a key gives one answer whether or not that number is known when compiling."""
-
-    head: int  # how many symbols are visited one by one; the rest are reached through the draws
-    may_draw: bool  # symbol by symbol
-    may_split: bool  # as counts
-    n_resamples: int
-
-
-def listed_identity(
-    data: Coded, probabilities: AnyArray, key: jax.Array, n_resamples: int
-) -> JointResult:
-    reference = ranked(probabilities)
+def listed_identity(cells: Cells, key: jax.Array, n_resamples: int) -> IdentityResult:
+    data, reference = cells.data, ranked(cells.mass, cells.starts)
     width = len(reference.mass)
     sizes, valid = total_draws(data)
     plan = plan_for(reference, data.known_size, n_resamples)
@@ -64,7 +77,9 @@ def listed_identity(
     else:
         slots = plan.head * DRAWS_PER_HEAD_SYMBOL if plan.head < width else int(sizes)
         values = pad(data.symbols, slots)
-    return _test(key, reference, values, sizes, valid, plan, counted, data.known_size is None)
+    traced_size = data.known_size is None
+    pattern = cells.shares and bits.clearest(cells.values, data.weights, data.size, cells.shares)
+    return _test(key, reference, values, sizes, valid, pattern, plan, counted, traced_size)
 
 
 # For one concrete data set only the simulation is worth compiling.
@@ -75,10 +90,11 @@ def _test(
     data: AnyArray,
     sizes: AnyArray,
     valid: AnyArray,
+    pattern: bits.Pattern | None,
     plan: Plan,
     counted: bool,
     traced_size: bool,
-) -> JointResult:
+) -> IdentityResult:
     def examine(row: tuple[AnyArray, AnyArray | None]) -> Examined:
         values, size = row[0], sizes if row[1] is None else row[1]
         if counted:
@@ -87,13 +103,19 @@ def _test(
         return _examine(reference, counts, size, plan.head, draws)
 
     rows = (data, sizes if sizes.ndim else None)
-    examined = map_batch(examine, rows, data.shape[:-1], len(reference.mass))
-    observed, offset, unit, explanation = examined
+    observed, units, explanation, binned = map_batch(
+        examine, rows, data.shape[:-1], len(reference.mass)
+    )
+    kinds: tuple[Departure, ...] = DEPARTURES
+    more: dict[str, Any] = {}
+    if (bins := reference.bins) and pattern:
+        observed = xp.concatenate([observed, bits.statistic(pattern)], axis=-1)
+        units = pad(units[0], observed.shape[-1]), pad(units[1], observed.shape[-1], value=1)
+        kinds += (order.ORDER, bits.BITS)
+        more = {"profile": profile_of(binned, bins.mass, bins.edges), "pattern": pattern}
     calibrate = calibrate_by_traced_size if traced_size else calibrate_by_size
     calibrated = calibrate(partial(null_departures, plan=plan), (key, reference), observed, sizes)
-    return identity_result(
-        calibrated, DEPARTURES, explanation, valid, plan.n_resamples, offset, unit
-    )
+    return identity_result(calibrated, kinds, explanation, valid, plan.n_resamples, units, **more)
 
 
 def _examine(
@@ -101,10 +123,8 @@ def _examine(
 ) -> Examined:
     expected = expectation(reference.mass, size, head)
     seen, mass, code = counts[:head], reference.mass[:head], reference.code[:head]
-    if draws is None or head == len(counts):
-        statistics = departures(expected, counts, head)
-    else:
-        statistics = departures(expected, counts, head, draws)
+    statistics, binned = _statistics(reference, expected, counts, size, head, draws)
+    if draws is not None and head < len(counts):
         # Each symbol drawn past the head is a candidate once, at its last draw.
         place = jnp.arange(len(draws), dtype=counts.dtype)
         last = lookup(jnp.zeros_like(counts).at[draws].max(place), draws)
@@ -115,28 +135,54 @@ def _examine(
             for first, rest in zip((seen, mass, code), tail, strict=True)
         )
     explanation = explain(seen, size.astype(mass.dtype) * mass, codes=code)
-    return statistics, expected.offset, expected.unit, explanation
+    return Examined(statistics, (expected.offset, expected.unit), explanation, binned)
 
 
-def ranked(probabilities: AnyArray) -> Ranked:
+def _statistics(
+    reference: Ranked,
+    expected: Expectation,
+    counts: AnyArray,
+    size: AnyArray,
+    head: int,
+    draws: jax.Array | None = None,
+) -> tuple[AnyArray, AnyArray | None]:
+    """Those of the symbols and then, with the count in each bin, that of their order."""
+    found = departures(expected, counts, head, draws if head < len(counts) else None)
+    if (bins := reference.bins) is None:
+        return found, None
+    if draws is None:
+        binned = segment_sum(counts, bins.of_rank, order.N_BINS)
+    else:
+        binned = add_draws(jnp.zeros(order.N_BINS, jnp.int32), lookup(bins.of_rank, draws), size)
+    ordered = order.statistics(binned, size.astype(found.dtype) * bins.mass)
+    return xp.concatenate([found, order.strongest(ordered)]), binned
+
+
+def ranked(probabilities: AnyArray, starts: np.ndarray | None = None) -> Ranked:
     mass, size = stop_gradient(probabilities), len(probabilities)
     mass = as_float(xp.where(mass > 0, xp.maximum(mass, LEAST_MASS), 0))
     # Padding is cheap here, so widths grow fourfold and few alphabets compile anew.
     width = max(64, 4 ** (((size - 1).bit_length() + 1) // 2)) if size <= 4**8 else bucket(size)
     mass = pad(mass, width)
     code = xp.argsort(-mass, stable=True).astype(np.int32)
-    return Ranked(mass[code], code, xp.argsort(code).astype(np.int32), alias_table(mass[code]))
+    bins = None
+    if starts is not None:
+        precise = pad(stop_gradient(probabilities).astype(float), width)
+        of_code = order.bins_of_symbols(precise)
+        first = xp.searchsorted(of_code[:size], np.arange(order.N_BINS + 1, dtype=np.int32))
+        edges = xp.asarray(in_two_parts(starts), like=first)[first]
+        bins = Bins(of_code[code], as_float(segment_sum(mass, of_code, order.N_BINS)), edges)
+    rank = xp.argsort(code).astype(np.int32)
+    return Ranked(mass[code], code, rank, alias_table(mass[code]), bins)
 
 
 def plan_for(reference: Ranked, sizes: np.ndarray | None, n_resamples: int) -> Plan:
     width = len(reference.mass)
-    if sizes is None:
-        return Plan(width, True, True, n_resamples)
-    slots = bucket(int(sizes.max()), smallest=1024)
-    if width > 4096 and 3 * slots <= width:
-        return Plan(slots // DRAWS_PER_HEAD_SYMBOL, True, False, n_resamples)
-    is_drawn = sizes <= _most_drawn(width)
-    return Plan(width, bool(is_drawn.any()), not is_drawn.all(), n_resamples)
+    if sizes is not None and width > 4096:
+        slots = bucket(int(sizes.max()), smallest=1024)
+        if 3 * slots <= width:
+            return Plan(slots // DRAWS_PER_HEAD_SYMBOL, True, False, n_resamples)
+    return dense_plan(width, sizes, n_resamples)
 
 
 def null_departures(inputs: tuple[jax.Array, Ranked], size: AnyArray, plan: Plan) -> jax.Array:
@@ -148,7 +194,7 @@ def tally(sample: jax.Array, size: jax.Array, width: int) -> tuple[jax.Array, ja
     """The counts of the first ``size`` draws, and those draws padded with rank 0."""
     draws = jnp.where(jnp.arange(len(sample)) < size, sample, 0)
     counter = jnp.uint16 if len(sample) < 2**16 else jnp.int32  # less memory to clear
-    return _add(jnp.zeros(width, counter), draws, size), draws
+    return add_draws(jnp.zeros(width, counter), draws, size), draws
 
 
 @dispatch("plan")
@@ -160,74 +206,15 @@ def _simulate(
     def sparse(key: jax.Array) -> jax.Array:
         sample = draw(key, reference.table, plan.head * DRAWS_PER_HEAD_SYMBOL)
         counts, draws = tally(sample, size, width)
-        return departures(expected, counts, plan.head, draws)
+        return _statistics(reference, expected, counts, size, plan.head, draws)[0]
 
-    def drawn(key: jax.Array) -> jax.Array:
-        chunk = max(64, width // 8)
-
-        def add(turn: jax.Array, counts: jax.Array) -> jax.Array:
-            sample = draw(key, reference.table, chunk, start=turn * chunk)
-            return _add(counts, sample, size - turn * chunk)
-
-        counts = fori_loop(0, -(-size // chunk), add, jnp.zeros(width, jnp.int32))
-        return departures(expected, counts, width)
-
-    def split(key: jax.Array) -> jax.Array:
-        return departures(expected, multinomial(key, size, reference.mass), width)
-
-    def simulate(method: Callable[[jax.Array], jax.Array]) -> jax.Array:
-        return simulate_null(key, method, plan.n_resamples, width)
+    def dense(counts: jax.Array) -> jax.Array:
+        return _statistics(reference, expected, counts, size, width)[0]
 
     if plan.head < width:
-        return simulate(sparse)
-    if plan.may_draw and plan.may_split:
-        is_drawn = size <= _most_drawn(width)
-        return jax.lax.cond(is_drawn, lambda: simulate(drawn), lambda: simulate(split))
-    return simulate(drawn if plan.may_draw else split)
-
-
-def _most_drawn(width: int) -> int:
-    """Beyond this many draws, a binomial for each symbol is cheaper than a symbol for each draw."""
-    return min(max(1024, 12 * width), 2**30)
-
-
-def _add(counts: jax.Array, sample: jax.Array, size: jax.Array) -> jax.Array:
-    """``counts`` with the first ``size`` draws of ``sample``."""
-    real = (jnp.arange(len(sample)) < size).astype(counts.dtype)
-    return counts.at[sample].add(real, mode="promise_in_bounds", wrap_negative_indices=False)
-
-
-def total_draws(data: Observed) -> tuple[AnyArray, AnyArray]:
-    """Each data set's number of draws, a scalar if they are known to be equal, and its validity."""
-    valid = data.valid & fits_an_integer(data.size, "data has")
-    if data.known_size is None:
-        return jnp.where(valid, jnp.asarray(data.weights).astype(int).sum(axis=-1), 1), valid
-    sizes = data.size.astype(np.int64)
-    return (sizes.max() if sizes.min() == sizes.max() else sizes), data.valid
-
-
-def identity_result(
-    found: Calibrated,
-    kinds: tuple[Departure, ...],
-    explanation: Explanation,
-    valid: AnyArray,
-    n_resamples: int,
-    *units: AnyArray,
-) -> JointResult:
-    """``units`` are each statistic's offset and unit. An impossible draw settles the test: it is
-    the departure after the last, and the statistic is the number of such draws."""
-
-    def one(item: tuple[Calibrated, Explanation, AnyArray, AnyArray]) -> JointResult:
-        found, explanation, *units = item
-        offset, unit = (xp.take(each, found.leading) for each in units)
-        result = JointResult.of(found, (*kinds, IMPOSSIBLE), explanation, n_resamples, offset, unit)
-        impossible = explanation.novel_draws > 0
-        return replace(
-            result,
-            statistic=xp.where(impossible, explanation.novel_draws, result.statistic),
-            pvalue=xp.where(impossible, 0, result.pvalue),
-            null_quantiles=xp.where(impossible, 0, result.null_quantiles),
-            departure=xp.where(impossible, len(kinds), result.departure),
-        )
-
-    return poison(map_batch(one, (found, explanation, *units), found.pvalue.shape, 1), valid)
+        null = simulate_null(key, sparse, plan.n_resamples, width)
+    else:
+        null = simulate_counts(key, dense, reference.mass, reference.table, size, plan)
+    if reference.bins is None:
+        return null
+    return jnp.hstack([null, bits.null_statistic(key, plan.n_resamples)])

@@ -1,9 +1,13 @@
-"""The uniformity test for a domain far larger than the sample, where only repeats tell anything.
+"""The uniformity test for a domain far larger than the sample, where few draws are repeats.
 
 The domain is never listed, and the null costs one step for each possible repeat, not each draw.
+Whole numbers are also tested on their order and bits. Their bins are simulated apart from the
+repeats, on which they hardly depend; ``bits`` leaves more of the level unspent than that can cost.
 """
 
 import math
+from fractions import Fraction
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,12 +15,22 @@ import numpy as np
 
 from jdistest.core.batching import calibrate_by_size
 from jdistest.core.calibration import simulate_null
+from jdistest.core.categorical import AliasTable, alias_table
 from jdistest.core.data import Observed
+from jdistest.core.domains import recode
 from jdistest.core.execution import AnyArray, bucket, dispatch, xp
+from jdistest.core.intervals import interval_of
 from jdistest.core.numerics import as_float, map_batch, pad, run_lengths, while_loop
-from jdistest.core.results import Departure, Explanation, JointResult, explain
-from jdistest.core.samplers import random_words, unit_interval
-from jdistest.goodness_of_fit.listed import identity_result, total_draws
+from jdistest.core.results import Departure, Explanation, explain
+from jdistest.core.samplers import random_words, split_key, unit_interval
+from jdistest.goodness_of_fit import bits, order
+from jdistest.goodness_of_fit.nulls import Plan, dense_plan, total_draws
+from jdistest.goodness_of_fit.result import (
+    IdentityResult,
+    identity_result,
+    in_two_parts,
+    profile_of,
+)
 
 REPEATS = (
     Departure("equal_pairs", "too many pairs of draws are equal"),
@@ -27,8 +41,31 @@ SYMBOLS_PER_DRAW = 16  # with fewer, listing the domain is as cheap
 MAX_REPEATS = 2**22
 
 
-def repeats_test(data: Observed, domain_size: int, key: jax.Array, n_resamples: int) -> JointResult:
-    """``data`` has integer symbols of 0 or more, and weights only if they are concrete."""
+class Numbers(NamedTuple):
+    """Whole numbers in the bins of ``order``, and their bits."""
+
+    counts: AnyArray
+    mass: AnyArray
+    table: AliasTable
+    edges: AnyArray
+    pattern: bits.Pattern
+
+    @classmethod
+    def of(cls, data: Observed, values: AnyArray, domain_size: int) -> "Numbers":
+        edges = np.array([math.ceil(Fraction(u) * domain_size) for u in order.EDGES], object)
+        counts = recode(data, interval_of(edges, values), order.N_BINS).counts()
+        mass = (np.diff(edges) / domain_size).astype(float)
+        shares = bits.of_intervals(edges[[0, -1]], np.ones(1))
+        pattern = bits.clearest(values, data.weights, data.size, shares)
+        shown = in_two_parts(edges.astype(float))
+        return cls(counts, as_float(mass), alias_table(mass), shown, pattern)
+
+
+def repeats_test(
+    data: Observed, values: AnyArray | None, domain_size: int, key: jax.Array, n_resamples: int
+) -> IdentityResult:
+    """``data`` has integer symbols of 0 or more, and weights only if they are concrete.
+    ``values`` are the numbers in ``0..domain_size-1`` that they stand for, if they do."""
     sizes, valid = total_draws(data)
     size = float(sizes.max())
     mean = size**2 / domain_size * (1 + size / 2**31)  # candidates, see ``simulate_repeats``
@@ -45,10 +82,12 @@ def repeats_test(data: Observed, domain_size: int, key: jax.Array, n_resamples: 
     else:
         symbols, weights = data.symbols, pad(data.weights, slots)
     arguments = (pad(symbols, slots, value=-1), weights, sizes, valid, as_float(1 / domain_size))
-    return _test(key, *arguments, n_candidates, n_resamples)
+    numbers = None if values is None else Numbers.of(data, values, domain_size)
+    plan = dense_plan(order.N_BINS, data.known_size, n_resamples)
+    return _test(key, *arguments, numbers, n_candidates, plan)
 
 
-@dispatch("n_candidates", "n_resamples")
+@dispatch("n_candidates", "plan")
 def _test(
     key: jax.Array,
     symbols: jax.Array,
@@ -56,9 +95,10 @@ def _test(
     sizes: jax.Array,
     valid: jax.Array,
     mass: jax.Array,
+    numbers: Numbers | None,
     n_candidates: int,
-    n_resamples: int,
-) -> JointResult:
+    plan: Plan,
+) -> IdentityResult:
     def examine(row: jax.Array) -> tuple[jax.Array, Explanation]:
         codes, counts = (row, _run_lengths(row)) if weights is None else (symbols, row)
         expected = jnp.full(counts.shape, counts.sum().astype(mass.dtype) * mass)
@@ -69,13 +109,26 @@ def _test(
         def one(key: jax.Array) -> jax.Array:
             return _statistics(simulate_repeats(key, size, mass, n_candidates).astype(mass.dtype))
 
-        return simulate_null(key, one, n_resamples, n_candidates)
+        found = simulate_null(key, one, plan.n_resamples, n_candidates)
+        if numbers is None:
+            return found
+        apart = split_key(key, 1, stream=1)[0]
+        ordered = order.null_statistics(apart, numbers.mass, numbers.table, size, plan)
+        patterns = bits.null_statistic(key, plan.n_resamples)
+        return jnp.hstack([found, order.strongest(ordered), patterns])
 
     rows = symbols if weights is None else weights
     observed, explanation = map_batch(examine, rows, rows.shape[:-1], rows.shape[-1])
+    kinds: tuple[Departure, ...] = REPEATS
+    more: dict[str, Any] = {}
+    if numbers:
+        profile = profile_of(numbers.counts, numbers.mass, numbers.edges)
+        ordered = order.strongest(order.statistics(numbers.counts, profile.expected))
+        observed = jnp.concatenate([observed, ordered, bits.statistic(numbers.pattern)], axis=-1)
+        kinds += (order.ORDER, bits.BITS)
+        more = {"profile": profile, "pattern": numbers.pattern}
     calibrated = calibrate_by_size(null, None, observed, sizes)
-    as_they_are = jnp.zeros_like(observed), jnp.ones_like(observed)
-    return identity_result(calibrated, REPEATS, explanation, valid, n_resamples, *as_they_are)
+    return identity_result(calibrated, kinds, explanation, valid, plan.n_resamples, **more)
 
 
 def simulate_repeats(

@@ -105,6 +105,13 @@ def departures(
     return xp.concatenate([sums, -sums[-1:], worst[None]]) + (reference.unseen + reference.offset)
 
 
+def sparing(statistic: AnyArray, low: float, high: float) -> AnyArray:
+    """Values from ``low`` to ``high`` tie at ``low``, so that at a usual level a joint test spends
+    on this statistic only its chance of exceeding ``high``. Unlike a rank weight, that leaves it
+    able to give the smallest p-value."""
+    return xp.where(statistic > high, statistic, xp.minimum(statistic, low))
+
+
 def _weights(expected: AnyArray, weight: AnyArray) -> list[AnyArray]:
     return [weight, 1, 1 / (expected + 0.5) ** 2]
 

@@ -9,22 +9,24 @@ import numpy as np
 
 from jdistest.core.numerics import deviance, log_factorial_rest
 
-# Shares of the probability, from one end of an ordering of the symbols. The smallest are for
-# draws that are all but impossible.
-_LOW_CUTS = 2.0 ** -np.unique(np.geomspace(2, 1000, 48).round())
-CUTS = np.concatenate([_LOW_CUTS, [3 / 8, 1 / 2, 5 / 8], 1 - 2.0 ** -np.arange(2, 17)])
+# Shares of the probability, from one end of an ordering of the symbols. Six to each halving lose
+# at most a ninth of a thin tail; the smallest are for draws that are all but impossible.
+_THIN = 2.0 ** -np.arange(3, 30, 1 / 6)
+_REMOTE = 2.0 ** -np.geomspace(30, 900, 32)
+CUTS = np.unique([*_REMOTE, *_THIN, *np.arange(8, 57) / 64, *1 - _THIN])
 TILTS = np.concatenate([-(2.0 ** np.arange(0, -30, -0.5)), 2.0 ** np.arange(-29.5, 6, 0.5)])
 
 
-def cut_bounds(below: np.ndarray, size: np.ndarray) -> np.ndarray:
-    """For each of ``CUTS``, given how many of ``size`` draws lie ``below`` it ``(..., cuts)``.
+def share_bounds(inside: np.ndarray, size: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """For each of some fixed parts ``(..., parts)`` of an ordering, which hold these ``shares`` of
+    the probability and have ``inside`` them so many of ``size`` draws.
 
-    A draw counts by the share of its symbol's mass that is under the cut. That share is in [0, 1]
-    and its conditional mean is the cut, so Hoeffding's bound exp(-m KL) holds on either side.
+    A draw counts by the share of its symbol's mass that is in the part. That is in [0, 1] and its
+    conditional mean is the part's share, so Hoeffding's bound exp(-m KL) holds on either side.
     """
-    excess = np.clip(below, 0, size) - size * CUTS
-    divergence = deviance(excess, size * CUTS) + deviance(-excess, size * (1 - CUTS))
-    return np.log(2 * len(CUTS)) - divergence
+    excess = np.clip(inside, 0, size) - size * shares
+    divergence = deviance(excess, size * shares) + deviance(-excess, size * (1 - shares))
+    return np.log(2 * len(shares)) - divergence
 
 
 def tilt_bound(tilt: float, log_likelihood: float, log_normaliser: float) -> float:

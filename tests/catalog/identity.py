@@ -1,4 +1,8 @@
+from functools import partial
+from types import SimpleNamespace
+
 import numpy as np
+from jax.scipy.stats import logistic
 
 import jdistest as jd
 from tests.catalog import Case
@@ -13,6 +17,18 @@ CASES = [
         "identity_test",
         lambda data, reference: jd.identity_test(data, reference, **_OPTIONS),
         (_SAMPLES, np.stack([_REFERENCE, _REFERENCE[::-1]])),
+    ),
+    Case(
+        "identity_test:ordered",
+        lambda data, reference: jd.identity_test(data, reference, **_OPTIONS),
+        (_rng.integers(12, size=(2, 60)), _rng.dirichlet(np.full(12, 50), 2)),
+    ),
+    Case(
+        "identity_test:continuous",
+        lambda data, centre: jd.identity_test(
+            data, SimpleNamespace(cdf=partial(logistic.cdf, loc=centre)), **_OPTIONS
+        ),
+        (np.float32(_rng.logistic(size=(2, 60)).round(1)), np.float32([0, 0.5])),
     ),
     Case(
         "uniformity_test",

@@ -6,7 +6,7 @@ import pytest
 from scipy import integrate, stats
 
 import jdistest as jd
-from jdistest.goodness_of_fit.tail_bounds import CUTS, cut_bounds, unevenness_bound
+from jdistest.goodness_of_fit.tail_bounds import CUTS, share_bounds, unevenness_bound
 from jdistest.testing import assert_distribution
 from tests.reference.identity import faulty_samplers, normalised, zipf
 
@@ -78,7 +78,8 @@ def test_cut_bounds_exceed_the_binomial_tails():
     below = np.arange(201.0)[:, None]
     law = stats.binom(200, CUTS)
     tails = np.minimum(law.cdf(below), law.sf(below - 1))
-    assert np.all(np.exp(cut_bounds(below, np.array(200))) >= 2 * len(CUTS) * tails * (1 - 1e-9))
+    bounds = share_bounds(below, np.array(200), CUTS)
+    assert np.all(np.exp(bounds) >= 2 * len(CUTS) * tails * (1 - 1e-9))
 
 
 def test_each_draw_may_have_its_own_reference(rng):

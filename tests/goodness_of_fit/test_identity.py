@@ -17,7 +17,8 @@ from jdistest.core.categorical import draw
 from jdistest.core.data import read_data
 from jdistest.core.results import explain
 from jdistest.core.samplers import split_key
-from jdistest.goodness_of_fit.listed import null_departures, plan_for, ranked, total_draws
+from jdistest.goodness_of_fit.listed import null_departures, plan_for, ranked
+from jdistest.goodness_of_fit.nulls import total_draws
 from jdistest.goodness_of_fit.repeats import simulate_repeats
 from jdistest.goodness_of_fit.statistics import departures, expectation
 from tests.reference import identity as plain
@@ -36,7 +37,7 @@ def against(counts, reference):
     return jd.identity_test(jd.Counts(counts), reference, **QUICK)
 
 
-@given(st.lists(st.tuples(st.integers(0, 300), st.integers(1, 50)), min_size=2, max_size=9))
+@given(st.lists(st.tuples(st.integers(0, 300), st.integers(1, 50)), min_size=2, max_size=8))
 def test_the_statistic_is_the_plain_one(cells):
     counts, weights = np.array(cells).T
     counts, reference = np.minimum(counts + 1, 100), plain.normalised(weights)
@@ -143,7 +144,8 @@ def test_uniformity_takes_any_labels():
     unseen = jd.uniformity_test({"a": 15, "b": 15}, domain_size=3, **QUICK)
     assert unseen.pvalue == against([15, 15, 0], [1 / 3] * 3).pvalue
     assert "'an unseen symbol' (seen 0, expected 10)" in str(unseen)
-    assert jd.uniformity_test([1, 2**32 + 1], domain_size=2**64, **QUICK).pvalue == 1
+    distinct = jd.uniformity_test([1, 2**32 + 1], domain_size=2**64, **QUICK).to_dict()
+    assert distinct["marginal_pvalues"]["equal_pairs"] == 1 and distinct["departure"] == "order"
     twice = jd.uniformity_test([1, 2**40, 2**40], domain_size=2**64, **QUICK)
     assert twice.at_floor() and f"{2**40} (seen 2" in str(twice)
 

@@ -47,3 +47,46 @@ def faulty_samplers(reference):
         "sixth symbol never drawn": reference * (rank != 5),
     }
     return {name: normalised(weights) for name, weights in faults.items()}
+
+
+def order_statistics(levels):
+    """The eight statistics of one sample's values of the CDF, written plainly."""
+    halves = 2.0 ** np.arange(-20, -7)
+    edges = np.unique([*halves, *np.linspace(0, 1, 129), *1 - halves])
+    size, middles = len(levels), (edges[1:] + edges[:-1]) / 2
+    counts, expected = np.histogram(levels, edges)[0], size * np.diff(edges)
+    waves = np.arange(1, 49)
+    scores = [np.sqrt(2) * np.cos(np.pi * k * middles) @ (counts - expected) / size for k in waves]
+    descent, left = [], 1 - waves**-4.0
+    for _ in range(4):
+        descent.append(size * np.sum(((1 - left) * scores) ** 2))
+        left = np.prod([left] * 81, axis=0)
+    spread = -np.log(2 * np.minimum(middles, 1 - middles)) @ (counts - expected) / np.sqrt(size)
+
+    def worst(seen, mean):
+        return np.max(xlogy(seen, seen / mean) - seen + mean)
+
+    tails = [np.r_[np.cumsum(x)[:14], np.cumsum(x[::-1])[:14]] for x in (counts, expected)]
+    return np.array([*descent, spread, -spread, worst(*tails), worst(counts, expected)])
+
+
+def classical(levels):
+    """Kolmogorov and Smirnov's statistic, and Anderson and Darling's, of samples ``(..., m)``."""
+    levels = np.sort(levels).clip(1e-300, 1 - 1e-16)
+    size = levels.shape[-1]
+    rank = np.arange(1, size + 1)
+    distance = np.maximum(rank / size - levels, levels - (rank - 1) / size).max(axis=-1)
+    logs = np.log(levels) + np.log1p(-levels[..., ::-1])
+    return np.stack([distance, -size - logs @ (2 * rank - 1) / size])
+
+
+def faulty_normals(rng, shape):
+    """Samples that are not quite standard normal, by as much as 200 draws can show."""
+    noise, scale = rng.normal(size=shape), np.sqrt(200 / shape[-1])
+    return {
+        "shift": noise + 0.2 * scale,
+        "wider": noise * (1 + 0.15 * scale),
+        "narrower": noise / (1 + 0.15 * scale),
+        "heavy tails": rng.standard_t(10 / scale, shape),
+        "bump": np.where(rng.random(shape) < 0.1 * scale, 0.5 + 0.05 * noise, noise),
+    }

@@ -1,0 +1,109 @@
+"""The identity test for measurements: the statistics of ``order`` on their integral transform."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jdistest.core.calibration import calibrate
+from jdistest.core.categorical import AliasTable, alias_table
+from jdistest.core.data import Data, Observed
+from jdistest.core.domains import recode
+from jdistest.core.execution import AnyArray, dispatch, xp
+from jdistest.core.numerics import as_float, map_batch, map_rows
+from jdistest.core.points import Points
+from jdistest.core.results import Explanation, explain
+from jdistest.goodness_of_fit import order
+from jdistest.goodness_of_fit.nulls import Plan, dense_plan
+from jdistest.goodness_of_fit.result import (
+    IMPOSSIBLE,
+    IdentityResult,
+    Profile,
+    identity_result,
+    in_two_parts,
+    profile_of,
+)
+from jdistest.goodness_of_fit.transform import Levels, read_measurements, read_step, transform
+
+OUTSIDE = IMPOSSIBLE._replace(wording="a value that the reference rules out was drawn")
+N_FINE = 2048  # cells on either side of the median, before those of the far tails
+ON_LEVELS = "The draws have references of their own, so ranges are of the values of their CDFs."
+
+
+def continuous_identity(
+    data: Data | Points, reference: Any, resolution: float | None, key: jax.Array, n_resamples: int
+) -> IdentityResult:
+    measured = read_measurements(data)
+    step = read_step(measured, resolution)
+    levels = transform(measured, reference, step, key)
+    ascending, size = xp.sort(measured.values), np.int64(measured.values.shape[-1])
+    mass = as_float(np.diff(order.EDGES))
+    result = _test(
+        key,
+        profile(ascending, levels),
+        as_float(levels.is_impossible.sum(axis=-1)),
+        levels.valid,
+        {"resolution": as_float(step), "ties": as_float((xp.diff(ascending) == 0).sum(axis=-1))},
+        (mass, alias_table(mass), size),
+        dense_plan(order.N_BINS, np.asarray(size), n_resamples),
+    )
+    return result if levels.is_shared else replace(result, note=ON_LEVELS)
+
+
+def profile(ascending: AnyArray, levels: Levels) -> Profile:
+    """The draws in bins. A reference need have no inverse, so the bins' edges are read off the
+    sorted values, in log odds, on which a tail is nearly straight."""
+    bins = order.bin_of(levels.below, levels.above)
+    counts = recode(Observed(bins, None, True, False), bins, order.N_BINS).counts()
+    edges = order.EDGES
+    if levels.is_shared:
+        wanted = _log_odds(edges, 1 - edges)
+        odds = xp.sort(_log_odds(levels.below, levels.above))
+        rows = (each.reshape(-1, each.shape[-1]) for each in (odds, ascending))
+        edges = map_rows(lambda odds, values: xp.interp(wanted, odds, values), *rows)
+        edges = edges.reshape(*counts.shape[:-1], -1)
+    return profile_of(counts, as_float(np.diff(order.EDGES)), in_two_parts(edges))
+
+
+def _log_odds(below: AnyArray, above: AnyArray) -> AnyArray:
+    return xp.log((below + 1e-30) / (above + 1e-30))
+
+
+def fine_cells(levels: Levels) -> tuple[np.ndarray, np.ndarray]:
+    """The cell of each draw for the assertion, and the cells' masses. They shrink steadily from
+    the median outwards, so that a tilt of their probabilities is a change of spread."""
+    steady = (np.arange(1, N_FINE + 1) / N_FINE) ** 2 / 2
+    ends = np.append(steady[0] * 2.0 ** np.arange(-80, 0), steady)
+    ends = ends[ends >= levels.finest]
+    inward = np.searchsorted(ends[:-1], np.minimum(levels.below, levels.above))
+    half = np.diff(ends, prepend=0)
+    cells = np.where(levels.below < levels.above, inward, 2 * len(half) - 1 - inward)
+    return cells, np.append(half, half[::-1])
+
+
+# For one concrete data set only the simulation is worth compiling.
+@dispatch("plan", host=lambda _, binned, *__: binned.observed.ndim == 1)
+def _test(
+    key: jax.Array,
+    binned: Profile,
+    strays: AnyArray,
+    valid: AnyArray,
+    rounding: dict[str, AnyArray],
+    null: tuple[AnyArray, AliasTable, AnyArray],
+    plan: Plan,
+) -> IdentityResult:
+    def no_symbols(strays: AnyArray) -> Explanation:
+        return replace(explain(0 * strays[None], 0 * strays[None]), novel_draws=strays)
+
+    observed = order.statistics(binned.observed, binned.expected)
+    return identity_result(
+        calibrate(observed, order.null_statistics(key, *null, plan)),
+        order.DEPARTURES,
+        map_batch(no_symbols, xp.asarray(strays), np.shape(strays), 1),
+        valid,
+        plan.n_resamples,
+        impossible=OUTSIDE,
+        profile=binned,
+        **rounding,
+    )

@@ -1,0 +1,84 @@
+"""Statistics of simulated counts, drawn in the cheaper of two ways."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jdistest.core.calibration import simulate_null
+from jdistest.core.categorical import AliasTable, draw, multinomial
+from jdistest.core.data import Observed
+from jdistest.core.execution import AnyArray
+from jdistest.core.numerics import fits_an_integer, fori_loop
+
+
+class Plan(NamedTuple):
+    """The ways of simulating that a call may need. What is drawn depends on the number of draws
+    alone, so a key gives one answer whether or not that number is known when compiling."""
+
+    head: int  # how many symbols are visited one by one; the rest are reached through the draws
+    may_draw: bool  # symbol by symbol
+    may_split: bool  # as counts
+    n_resamples: int
+
+
+def dense_plan(width: int, sizes: np.ndarray | None, n_resamples: int) -> Plan:
+    """The plan that visits all ``width`` symbols. ``sizes`` is None if they are traced."""
+    if sizes is None:
+        return Plan(width, True, True, n_resamples)
+    is_drawn = sizes <= _most_drawn(width)
+    return Plan(width, bool(is_drawn.any()), not is_drawn.all(), n_resamples)
+
+
+def simulate_counts(
+    key: jax.Array,
+    statistics: Callable[[jax.Array], jax.Array],
+    mass: jax.Array,
+    table: AliasTable,
+    size: jax.Array,
+    plan: Plan,
+) -> jax.Array:
+    """``statistics`` of the counts of ``size`` draws, for each resample."""
+    width = len(mass)
+
+    def drawn(key: jax.Array) -> jax.Array:
+        chunk = max(64, width // 8)
+
+        def add(turn: jax.Array, counts: jax.Array) -> jax.Array:
+            sample = draw(key, table, chunk, start=turn * chunk)
+            return add_draws(counts, sample, size - turn * chunk)
+
+        return fori_loop(0, -(-size // chunk), add, jnp.zeros(width, jnp.int32))
+
+    def split(key: jax.Array) -> jax.Array:
+        return multinomial(key, size, mass)
+
+    def simulate(counts: Callable[[jax.Array], jax.Array]) -> jax.Array:
+        return simulate_null(key, lambda key: statistics(counts(key)), plan.n_resamples, width)
+
+    if plan.may_draw and plan.may_split:
+        is_drawn = size <= _most_drawn(width)
+        return jax.lax.cond(is_drawn, lambda: simulate(drawn), lambda: simulate(split))
+    return simulate(drawn if plan.may_draw else split)
+
+
+def _most_drawn(width: int) -> int:
+    """Beyond this many draws, a binomial for each symbol is cheaper than a symbol for each draw."""
+    return min(max(1024, 12 * width), 2**30)
+
+
+def add_draws(counts: jax.Array, sample: jax.Array, size: jax.Array) -> jax.Array:
+    """``counts`` with the first ``size`` draws of ``sample``."""
+    real = (jnp.arange(len(sample)) < size).astype(counts.dtype)
+    return counts.at[sample].add(real, mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def total_draws(data: Observed) -> tuple[AnyArray, AnyArray]:
+    """Each data set's number of draws, a scalar if they are known to be equal, and its validity."""
+    valid = data.valid & fits_an_integer(data.size, "data has")
+    if data.known_size is None:
+        return jnp.where(valid, jnp.asarray(data.weights).astype(int).sum(axis=-1), 1), valid
+    sizes = data.size.astype(np.int64)
+    return (sizes.max() if sizes.min() == sizes.max() else sizes), data.valid

@@ -1,0 +1,180 @@
+"""The result of an identity test, which says where the data depart in their own units."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from jdistest.core.checks import poison
+from jdistest.core.execution import AnyArray, static, xp
+from jdistest.core.numerics import as_float, deviance, map_batch
+from jdistest.core.results import LEVEL, Calibrated, Departure, Explanation, JointResult, hidden
+from jdistest.goodness_of_fit.bits import BITS, Pattern
+from jdistest.goodness_of_fit.order import ORDER
+
+IMPOSSIBLE = Departure("impossible_symbol", "a symbol of probability zero was drawn")
+# The deviance that the first and the second named range need. Chance alone gives about 5.
+LEAST_DEVIANCES = (4.0, 9.0)
+MANY_TIES = 0.1  # of the draws; a million float32 draws have a few per cent
+OPEN_END = 3.0  # added for a tail, as there are far fewer of them to pick from
+
+
+class Profile(NamedTuple):
+    """The draws in bins of the reference, in ascending order."""
+
+    observed: Float[Array, "... bins"]
+    expected: Float[Array, "... bins"]
+    edges: Float[Array, "... bins+1 2"]  # in the data's units, from ``in_two_parts``
+
+    @np.errstate(all="ignore")
+    def ranges(self) -> list[dict[str, Any]]:
+        """One data set's run of bins that departs most, and another if that leaves any."""
+        observed, expected, edges = (np.asarray(each, float) for each in self)
+        used = np.flatnonzero((expected > 0) | (observed > 0))
+        bounds = [None, *edges.sum(axis=-1)[used[1:]].tolist(), None]
+        start, stop = np.triu_indices(len(used) + 1, 1)
+        totals = (np.append(0, np.cumsum(each[used])) for each in (observed, expected))
+        seen, mean = (total[stop] - total[start] for total in totals)
+        bonus = OPEN_END * ((start == 0) | (stop == len(used)))
+        # A run and all the rest say the same, and so the smaller of the two is named.
+        is_free, draws, total = mean <= 0.501 * expected.sum(), observed.sum(), expected.sum()
+        found = []
+        for least in LEAST_DEVIANCES:
+            scaled = np.minimum(mean / max(total, 1e-30), 1) * draws
+            score = deviance(seen - scaled, scaled) + deviance(scaled - seen, draws - scaled)
+            score = np.where(is_free, score + bonus, 0)
+            if score[run := score.argmax()] < least:
+                break
+            ends = {"start": bounds[start[run]], "stop": bounds[stop[run]]}
+            found.append(ends | {"observed": round(seen[run]), "expected": float(mean[run])})
+            is_free &= (stop <= start[run]) | (start >= stop[run])
+            draws, total = draws - seen[run], total - mean[run]
+        return found
+
+    def sentences(self) -> list[str]:
+        edges = np.asarray(self.edges, float).sum(axis=-1)
+        lines = []
+        for found in self.ranges():
+            start, stop, seen, mean = found.values()
+            scale = np.ptp(edges) / 4 if None in (start, stop) else stop - start
+            low, high = (_rounded(end or 0, scale) for end in (start, stop))
+            place = f"from {low} up" if stop is None else f"from {low} to under {high}"
+            lines.append(
+                f"Too {'many' if seen > mean else 'few'} values "
+                f"{f'under {high}' if start is None else place}: seen {seen:,}, "
+                f"expected {_rounded(mean, mean)}."
+            )
+        return lines
+
+
+def _rounded(value: float, scale: float) -> str:
+    """With three digits of the value or of ``scale``, whichever is finer."""
+    finest = min(abs(value), scale or abs(value))
+    if not 1e-4 <= abs(value) < 1e15:
+        return f"{value:.3g}"
+    decimals = int(np.clip(2 - np.floor(np.log10(finest)), 0, 12))
+    return f"{round(value, decimals):,.15g}"
+
+
+def in_two_parts(values: AnyArray) -> AnyArray:
+    """``(..., 2)`` floats that add up to ``values``; one float32 would blur a timestamp."""
+    values = xp.clip(values, -3e38, 3e38)
+    coarse = as_float(values)
+    return xp.stack([coarse, as_float(values - coarse)], axis=-1)
+
+
+class IdentityResult(JointResult):
+    """Where values have an order, ``ranges()`` says where the data depart. ``resolution`` is the
+    step to which measurements were taken to be rounded, or 0; it is None for labels."""
+
+    resolution: jax.Array | None = hidden(default=None)
+    ties: jax.Array | None = hidden(default=None)  # measurements that equal an earlier one
+    profile: Profile | None = hidden(default=None)
+    pattern: Pattern | None = hidden(default=None)
+    note: str = static(default="", hidden=True)
+
+    def ranges(self) -> list[Any]:
+        """Up to two ranges of values that stand out, the clearest first, if the test rejects.
+
+        Each has ``start`` and ``stop``, None at an open end, and the ``observed`` and ``expected``
+        number of values from the one to under the other. A batch gives nested lists.
+        """
+        if np.ndim(self.valid):
+            on_host = jax.device_get(self)
+            return [on_host[row].ranges() for row in range(len(self))]
+        return self.profile.ranges() if self.profile and self._saw(ORDER) else []
+
+    def _saw(self, kind: Departure) -> bool:
+        """Whether the test rejects, and this statistic would; measurements have only order."""
+        if not self.rejects() or self.explanation.novel_draws > 0:
+            return False
+        if kind.name not in self.departures:
+            return True
+        return bool(self.marginal_pvalues[self.departures.index(kind.name)] <= LEVEL)
+
+    def details(self) -> list[str]:
+        lines = super().details()
+        if self.resolution is not None and (strays := int(self.explanation.novel_draws)):
+            lines.append(f"Values outside the reference's support: {strays:,}.")
+        if self.pattern and self._saw(BITS):
+            lines.append(self.pattern.words())
+        if self.profile and self._saw(ORDER):
+            lines += self.profile.sentences()
+        if self.resolution:
+            lines.append(
+                f"The values were taken as rounded to the nearest {float(self.resolution):.6g}; "
+                "resolution=0 takes them as exact."
+            )
+        elif self.profile and self.ties and self._saw(ORDER):
+            lines += [
+                f"Values that repeat another: {int(self.ties):,}. If they were rounded, pass the "
+                "step as resolution; tied draws are otherwise evidence against the reference."
+            ] * bool(self.ties > MANY_TIES * self.profile.observed.sum())
+        return lines + [self.note] * bool(self.note)
+
+    def _entries(self) -> dict[str, Any]:
+        entries = super()._entries()
+        if self.profile:
+            entries["ranges"] = self.ranges()
+        if self.resolution is not None:
+            entries["resolution"] = np.asarray(self.resolution).tolist()
+        return entries
+
+
+def identity_result(
+    found: Calibrated,
+    kinds: tuple[Departure, ...],
+    explanation: Explanation,
+    valid: AnyArray,
+    n_resamples: int,
+    units: tuple[AnyArray, AnyArray] | None = None,
+    impossible: Departure = IMPOSSIBLE,
+    **more: Any,
+) -> IdentityResult:
+    """``units`` are each statistic's offset and unit. An impossible draw settles the test: it is
+    the departure after the last, and the statistic is the number of such draws."""
+
+    def one(item: tuple[Calibrated, Explanation, Any]) -> IdentityResult:
+        found, explanation, units = item
+        shown = [xp.take(each, found.leading) for each in units or ()]
+        result = IdentityResult.of(found, (*kinds, impossible), explanation, n_resamples, *shown)
+        is_settled = explanation.novel_draws > 0
+        return replace(
+            result,
+            statistic=xp.where(is_settled, explanation.novel_draws, result.statistic),
+            pvalue=xp.where(is_settled, 0, result.pvalue),
+            null_quantiles=xp.where(is_settled, 0, result.null_quantiles),
+            departure=xp.where(is_settled, len(kinds), result.departure),
+        )
+
+    result = map_batch(one, (found, explanation, units), found.pvalue.shape, 1)
+    return poison(replace(result, **more), valid)
+
+
+def profile_of(counts: AnyArray, mass: AnyArray, edges: AnyArray) -> Profile:
+    """``mass`` and ``edges`` may be shared by a batch."""
+    counts = as_float(counts, like=mass)
+    expected = counts.sum(axis=-1, keepdims=True) * xp.broadcast_to(mass, counts.shape)
+    return Profile(counts, expected, xp.broadcast_to(edges, counts.shape[:-1] + edges.shape[-2:]))

@@ -1,0 +1,73 @@
+"""Measurements beside a continuous reference."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from jdistest.core.data import Data
+from jdistest.core.distributions import Continuous
+from jdistest.core.points import Points
+from jdistest.goodness_of_fit.result import IdentityResult
+from jdistest.goodness_of_fit.transform import find_step, read_measurements
+from jdistest.plots.canvas import ACCENT, DATA, GUIDE, MODEL, legend, prepared, require_one
+
+MOST_BINS = 80
+
+
+def histogram(
+    data: Data | Points,
+    reference: Continuous,
+    axis: Axes | None = None,
+    *,
+    result: IdentityResult | None = None,
+    name: str = "value",
+) -> Axes:
+    """A histogram beside the reference's counts, on a square-root scale that shows the tails.
+
+    With the ``result`` of ``identity_test``, the ranges that it names are shaded.
+    """
+    measured = read_measurements(data)
+    if (values := measured.values).ndim > 1:
+        raise ValueError(f"data is a batch of shape {values.shape[:-1]}; plot one data set.")
+    edges = _edges(values, float(find_step(measured)))
+    with np.errstate(all="ignore"):
+        below = np.asarray(reference.cdf(edges[:, None]), float)
+    if below.shape != (len(edges), 1):
+        raise ValueError("reference has arrays of parameters; plot reference.cdf(data) instead.")
+    # A CDF may be undefined on either side of its support.
+    below = np.fmax.accumulate(np.append(0, np.clip(below, 0, 1)))[1:]
+    expected, observed = len(values) * np.diff(below), np.histogram(values, edges)[0]
+
+    title = "The data beside the reference"
+    if result is not None:
+        require_one(result)
+        title += f" ({result.pvalue_text()})"
+    beyond = len(values) - observed.sum()
+    label = name + f" ({beyond:,} beyond this range)" * bool(beyond)
+    axis = prepared(axis, title, label, "count, on a square-root scale")
+    axis.stairs(observed, edges, fill=True, color=DATA, alpha=0.7, label="observed")
+    axis.stairs(expected, edges, baseline=None, color=MODEL, linewidth=2, label="reference")
+    low, high = (np.maximum(np.sqrt(expected) + way, 0) ** 2 for way in (-1, 1))
+    band: dict[str, Any] = {"color": GUIDE, "alpha": 0.2, "linewidth": 0}
+    axis.stairs(high, edges, baseline=low, fill=True, label="range of chance", **band)
+    for place, found in enumerate([] if result is None else result.ranges()):
+        start = edges[0] if found["start"] is None else found["start"]
+        stop = edges[-1] if found["stop"] is None else found["stop"]
+        label = "clearest departure" if place == 0 else ""
+        axis.axvspan(start, stop, color=ACCENT, alpha=0.18, zorder=0, label=label)
+    axis.set_yscale("function", functions=(lambda y: np.sqrt(np.maximum(y, 0)), np.square))
+    axis.set(xlim=(edges[0], edges[-1]), ylim=(0, None))
+    return legend(axis)
+
+
+def _edges(values: np.ndarray, step: float) -> np.ndarray:
+    """Equal bins over the data but for far outliers, with room for a tail that they lack. Each
+    holds equally many of the values that rounding to ``step`` can give."""
+    low, lower, upper, high = np.quantile(values, [0, 0.05, 0.95, 1])
+    reach = upper - lower or high - low or abs(low) or 1.0
+    low, high = max(low - reach / 6, lower - 2 * reach), min(high + reach / 6, upper + 2 * reach)
+    width = (high - low) / min(2 * np.sqrt(len(values)) + 4, MOST_BINS)
+    if step:
+        low, width = (np.floor(low / step) - 0.5) * step, np.ceil(width / step) * step
+    return low + width * np.arange(np.ceil((high - low) / width) + 1)
