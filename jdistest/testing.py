@@ -84,7 +84,7 @@ def _of_measurements(
     data: Data | Points, reference: Any, resolution: float, false_alarm: float
 ) -> list[str]:
     measured = read_measurements(data)
-    step = read_step(measured, resolution)
+    step, _ = read_step(measured, resolution)
     levels = transform(measured, reference, step, as_key(SEED), is_pooled=True)
     require_concrete(OUTSIDE_JIT, levels.below)
     values = measured.values

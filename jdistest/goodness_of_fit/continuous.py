@@ -35,7 +35,7 @@ def continuous_identity(
     data: Data | Points, reference: Any, resolution: float | None, key: jax.Array, n_resamples: int
 ) -> IdentityResult:
     measured = read_measurements(data)
-    step = read_step(measured, resolution)
+    step, is_clear = read_step(measured, resolution)
     levels = transform(measured, reference, step, key)
     ascending, size = xp.sort(measured.values), np.int64(measured.values.shape[-1])
     mass = as_float(np.diff(order.EDGES))
@@ -43,7 +43,7 @@ def continuous_identity(
         key,
         profile(ascending, levels),
         as_float(levels.is_impossible.sum(axis=-1)),
-        levels.valid,
+        levels.valid & is_clear,
         {"resolution": as_float(step), "ties": as_float((xp.diff(ascending) == 0).sum(axis=-1))},
         (mass, alias_table(mass), size),
         dense_plan(order.N_BINS, np.asarray(size), n_resamples),

@@ -87,10 +87,11 @@ def statistics(counts: Int[Array, "... bins"], expected: Float[Array, "... bins"
     return xp.concatenate([matmul(waves**2, fitted) / size, spread, -spread, *worst], axis=-1)
 
 
-def strongest(found: Float[Array, "... s"]) -> Float[Array, "... 1"]:
-    """The statistics as one, for a test that has others to share its level with."""
+def strongest(found: Float[Array, "... s"], is_alone: AnyArray = False) -> Float[Array, "... 1"]:
+    """The statistics as one. It spares the level for a test's others, unless it ``is_alone``."""
     scale = TYPICAL_EXTREME.astype(found.dtype).reshape((1,) * (found.ndim - 1) + (-1,))
-    return sparing((found / scale).max(axis=-1, keepdims=True), *MIDDLING)
+    largest = (found / scale).max(axis=-1)
+    return xp.where(is_alone, largest, sparing(largest, *MIDDLING))[..., None]
 
 
 @dispatch("plan")

@@ -39,6 +39,7 @@ REPEATS = (
 )
 SYMBOLS_PER_DRAW = 16  # with fewer, listing the domain is as cheap
 MAX_REPEATS = 2**22
+FEW_PAIRS = 0.02  # with fewer equal pairs expected, the repeats cannot use half of a usual level
 
 
 class Numbers(NamedTuple):
@@ -105,6 +106,9 @@ def _test(
         repeats = jnp.maximum(counts - 1, 0).astype(mass.dtype)
         return _statistics(repeats), explain(counts, expected, score=repeats, codes=codes)
 
+    def expects_no_repeat(size: jax.Array) -> jax.Array:
+        return size.astype(mass.dtype) ** 2 / 2 * mass < FEW_PAIRS
+
     def null(_: None, size: jax.Array) -> jax.Array:
         def one(key: jax.Array) -> jax.Array:
             return _statistics(simulate_repeats(key, size, mass, n_candidates).astype(mass.dtype))
@@ -115,7 +119,7 @@ def _test(
         apart = split_key(key, 1, stream=1)[0]
         ordered = order.null_statistics(apart, numbers.mass, numbers.table, size, plan)
         patterns = bits.null_statistic(key, plan.n_resamples)
-        return jnp.hstack([found, order.strongest(ordered), patterns])
+        return jnp.hstack([found, order.strongest(ordered, expects_no_repeat(size)), patterns])
 
     rows = symbols if weights is None else weights
     observed, explanation = map_batch(examine, rows, rows.shape[:-1], rows.shape[-1])
@@ -123,7 +127,8 @@ def _test(
     more: dict[str, Any] = {}
     if numbers:
         profile = profile_of(numbers.counts, numbers.mass, numbers.edges)
-        ordered = order.strongest(order.statistics(numbers.counts, profile.expected))
+        ordered = order.statistics(numbers.counts, profile.expected)
+        ordered = order.strongest(ordered, expects_no_repeat(sizes))
         observed = jnp.concatenate([observed, ordered, bits.statistic(numbers.pattern)], axis=-1)
         kinds += (order.ORDER, bits.BITS)
         more = {"profile": profile, "pattern": numbers.pattern}

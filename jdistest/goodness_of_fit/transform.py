@@ -24,15 +24,16 @@ from jdistest.core.execution import (
     xp,
 )
 from jdistest.core.memory import require_memory
-from jdistest.core.numerics import epsilon, spaced
+from jdistest.core.numerics import epsilon, map_batch, pad, spaced
 from jdistest.core.points import Points, read_columns
-from jdistest.core.samplers import random_words, unit_interval
+from jdistest.core.samplers import key_for, random_words, unit_interval
 
 # The steps that values may be rounded to, from the coarsest.
 STEPS = np.unique(
     [*np.outer(10.0 ** np.arange(-9, 10), [1, 2, 2.5, 5]).flat, *2.0 ** -np.arange(3, 11)]
 )[::-1]
 N_PROBES = 32  # values from which the step is guessed
+MANY = 16  # draws
 FLOATS = 8  # in an interval, which forgives a sampler the rounding of its last bits
 BYTES_PER_DRAW = 160
 
@@ -110,35 +111,47 @@ def _samples(data: Observed) -> AnyArray:
     return np.repeat(values, data.weights)
 
 
-def read_step(data: Measurements, resolution: float | None) -> AnyArray:
-    """The step ``(...)`` to which each data set was rounded, or 0."""
-    if resolution is None:
-        return find_step(data)
-    return np.full(
-        data.values.shape[:-1], number("resolution", resolution, at_least=0, static=True)
+def read_step(data: Measurements, resolution: float | None) -> tuple[AnyArray, AnyArray]:
+    """The step ``(...)`` to which each data set was rounded, or 0, and whether that is clear."""
+    if resolution is not None:
+        step = number("resolution", resolution, at_least=0, static=True)
+        return np.full(data.values.shape[:-1], step), np.ones(data.values.shape[:-1], bool)
+    step, (low, inner, _) = find_step(data), _ends(data.values)
+    # Many draws of just two values fit a coarsely rounded reference as well as a broken sampler.
+    is_clear = (inner > low) | (step[..., None] == 0) | (data.values.shape[-1] < MANY)
+    return step, require(
+        is_clear,
+        step[..., None],
+        lambda step: (
+            "data has no more than two distinct values, but reference is continuous; pass "
+            f"resolution={step:g} if they were rounded to that step, or resolution=0 if exact."
+        ),
     )
 
 
+def _ends(values: AnyArray) -> list[AnyArray]:
+    """The least value, the greatest one between the ends if there is any, and the greatest."""
+    low, high = values.min(axis=-1, keepdims=True), values.max(axis=-1, keepdims=True)
+    return [low, xp.where(values < high, values, low).max(axis=-1, keepdims=True), high]
+
+
 def find_step(data: Measurements) -> AnyArray:
-    """The largest of ``STEPS`` that divides all values, if there are three or more: any two
-    neighbours would pass for a rounded distribution."""
+    """The largest of ``STEPS`` that divides all values; at most 1, unless three are distinct."""
     values, rounding = data.values, float(jnp.finfo(data.precision).eps)
 
     def is_multiple(values: AnyArray, step: AnyArray) -> AnyArray:
         ratio = values / step
         return abs(ratio - xp.round(ratio)) <= 2 * rounding * abs(ratio)
 
-    low, high = values.min(axis=-1, keepdims=True), values.max(axis=-1, keepdims=True)
-    probes = values[..., spaced(values.shape[-1], N_PROBES)]
-    # The values next to the ends show the step where nearly all the others are equal.
-    inner = xp.where((values > low) & (values < high), values, low).max(axis=-1, keepdims=True)
-    probes = xp.concatenate([probes, low, inner, high], axis=-1)[..., None]
+    # The ends show the step where nearly all the other values are equal.
+    low, inner, _ = ends = _ends(values)
+    probes = xp.concatenate([values[..., spaced(values.shape[-1], N_PROBES)], *ends], -1)[..., None]
     steps = STEPS.astype(values.dtype).reshape((1,) * values.ndim + (-1,))
     is_visible = (steps > 4 * FLOATS * rounding * abs(probes)).sum(axis=-2) > N_PROBES // 2
     fits = is_multiple(probes, steps).all(axis=-2) & is_visible
     step = xp.where(fits, steps[0], 0).max(axis=-1, keepdims=True)
     holds = is_multiple(values, xp.where(step > 0, step, 1)).all(axis=-1, keepdims=True)
-    return xp.where(holds & (inner > low), step, 0)[..., 0]
+    return xp.where(holds, xp.where(inner > low, step, xp.minimum(step, 1)), 0)[..., 0]
 
 
 def transform(
@@ -153,11 +166,11 @@ def transform(
     values = data.values
     probe, lower, upper = _inspect(reference, values)
     precision = min(data.precision, probe.dtype, key=lambda each: each.itemsize)
-    shape = values.shape if is_pooled else (1,) * (values.ndim - 1) + values.shape[-1:]
-    count = int(np.prod(shape))
-    place, coin = (
-        each[:count].reshape(shape) for each in to_numpy(_noise(key, bucket(count, like=key)))
-    )
+    with np.errstate(over="ignore"):
+        words = values.astype(np.float32).view(np.uint32)
+    words = words.ravel() if is_pooled else words
+    noise = to_numpy(_noise(key, pad(words, bucket(words.shape[-1], like=words))))
+    place, coin = (each[..., : words.shape[-1]].reshape(values.shape) for each in noise)
 
     low, high = _neighbourhood(values, precision, coin)
     half = step[..., None] / 2
@@ -228,10 +241,15 @@ def _inspect(reference: Any, values: AnyArray) -> tuple[AnyArray, AnyArray, AnyA
     return probe, lower, upper
 
 
-@dispatch("count")
-def _noise(key: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
-    place, coin = random_words(key, (count,), stream=1)
-    return unit_interval(place), coin >> 31
+@dispatch()
+def _noise(key: jax.Array, words: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Each data set has its own, or those of a batch would reject together."""
+
+    def one(row: jax.Array) -> tuple[jax.Array, jax.Array]:
+        place, coin = random_words(key_for(key, row), row.shape, stream=1)
+        return unit_interval(place), coin >> 31
+
+    return map_batch(one, words, words.shape[:-1], words.shape[-1])
 
 
 def _neighbourhood(values: AnyArray, precision: np.dtype, coin: AnyArray) -> list[AnyArray]:

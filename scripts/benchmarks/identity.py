@@ -1,7 +1,8 @@
-"""The identity test against SciPy's Monte Carlo test, in batches, and at the largest sizes."""
+"""The identity test against SciPy's tests, in batches, and at the largest sizes."""
 
 import time
 from collections.abc import Iterator
+from functools import partial
 
 import jax
 import numpy as np
@@ -58,6 +59,27 @@ def panel() -> Iterator[str]:
     for name, peer in [("plain", _plain_scipy), ("hand-vectorised", _vectorised_scipy)]:
         theirs = seconds(lambda peer=peer: peer(samples[0], reference), repeats=1, warm_up=False)
         yield f"{name} monte_carlo_test: {theirs:.2f} s, {theirs / one:.1f} times one"
+
+
+def _monte_carlo_ks(sample: np.ndarray) -> float:
+    known = {"loc": 0, "scale": 1}
+    return stats.goodness_of_fit(stats.norm, sample, known_params=known, statistic="ks").pvalue
+
+
+def measurements(sizes: tuple[int, ...] = (200, 10**4, 10**6, 10**7)) -> Iterator[str]:
+    """Standard normal draws, 9,999 resamples; SciPy's Kolmogorov-Smirnov test needs none."""
+    law = stats.norm()
+    for size in sizes:
+        sample = np.random.default_rng(0).normal(size=size)
+        calls = {
+            "identity_test": partial(jd.identity_test, sample, law, key=0),
+            "assert_distribution": partial(jd.testing.assert_distribution, sample, law),
+            "ks_1samp": partial(stats.ks_1samp, sample, law.cdf),
+        }
+        if size <= 10**4:
+            calls["goodness_of_fit"] = partial(_monte_carlo_ks, sample)
+        times = (f"{name} {seconds(call, repeats=2):.3f} s" for name, call in calls.items())
+        yield f"{size:,} draws: {', '.join(times)}"
 
 
 def _large(symbols: int, draws: int, n_resamples: int) -> jax.Array:

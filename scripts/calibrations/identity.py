@@ -1,11 +1,14 @@
 """Size and power of the identity and uniformity tests, and of ``assert_distribution``."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
+import jax
 import numpy as np
+from scipy import special, stats
 
 import jdistest as jd
-from tests.reference.identity import faulty_samplers, normalised, zipf
+from tests.reference.identity import classical, faulty_normals, faulty_samplers, normalised, zipf
 
 N_KEYS = 5  # data sets that share a null also share its luck, so several nulls are used
 
@@ -47,6 +50,73 @@ def size() -> Iterator[str]:
             for k in range(N_KEYS)
         ]
         yield _sizes(f"uniformity_test, {symbols:,} symbols, 1,000 draws", results)
+
+
+def _in_both_precisions(name: str, test: Callable[[int], jd.TestResult], n_keys: int = 10) -> str:
+    found = []
+    for is_wide in (False, True):
+        with jax.enable_x64(is_wide):
+            results = [test(key + n_keys * is_wide) for key in range(n_keys)]
+            found.append(_sizes("float64" if is_wide else "float32", results))
+    return f"{name}; {'; '.join(found)}"
+
+
+def ordered_size() -> Iterator[str]:
+    """True nulls of whole numbers at 0.05 and 0.01; 10 × 1,000 data sets, 1,999 resamples."""
+    rng = np.random.default_rng(0)
+    for name, law, draws in [
+        ("nine equal values, 5 draws", stats.randint(0, 9), 5),
+        ("poisson(0.01), 300 draws", stats.poisson(0.01), 300),
+        ("geom(1e-9), 200 draws", stats.geom(1e-9), 200),
+    ]:
+
+        def identity(key: int, law: Any = law, draws: int = draws) -> jd.TestResult:
+            data = law.rvs((1000, draws), random_state=rng)
+            return jd.identity_test(data, law, key=key, n_resamples=1999)
+
+        yield _in_both_precisions(name, identity)
+    # The repeats depend most on the order in the smallest domain that is not listed.
+    for size in (4097, 2**64):
+
+        def uniformity(key: int, size: int = size) -> jd.TestResult:
+            data = rng.integers(size, size=(1000, 256), dtype=np.uint64)
+            return jd.uniformity_test(data, domain_size=size, key=key, n_resamples=1999)
+
+        yield _in_both_precisions(f"uniformity_test, {size:,} symbols, 256 draws", uniformity)
+
+
+def continuous_size() -> Iterator[str]:
+    """True nulls of measurements at 0.05 and 0.01; 10 × 1,000 data sets, 1,999 resamples."""
+    rng = np.random.default_rng(0)
+    for name, law, draws, recorded in [
+        ("Cauchy, 100 draws", stats.cauchy(), 100, np.float64),
+        ("norm(1e4, 0.01) as float32, 100 draws", stats.norm(1e4, 0.01), 100, np.float32),
+        ("beta(0.05, 0.05), 100 draws", stats.beta(0.05, 0.05), 100, np.float64),
+        ("normal in whole numbers, 100 draws", stats.norm(), 100, np.round),
+        ("normal, 5 draws", stats.norm(), 5, np.float64),
+        ("exponential to one decimal, 5 draws", stats.expon(), 5, lambda x: x.round(1)),
+        ("exponential in whole numbers, 5 draws", stats.expon(), 5, np.round),
+    ]:
+
+        def test(key: int, case: Any = (law, draws, recorded)) -> jd.TestResult:
+            law, draws, recorded = case
+            data = recorded(law.rvs((1000, draws), random_state=rng))
+            return jd.identity_test(data, law, key=key, n_resamples=1999)
+
+        yield _in_both_precisions(name, test)
+
+
+def continuous_power() -> Iterator[str]:
+    """Ours, Kolmogorov-Smirnov and Anderson-Darling at 0.05; 1,000 data sets for each fault."""
+    rng = np.random.default_rng(1)
+    for draws in (50, 200, 1000):
+        critical = np.quantile(classical(rng.random((10_000, draws))), 0.95, axis=1)
+        rows = {}
+        for key, (name, data) in enumerate(faulty_normals(rng, (1000, draws)).items()):
+            ours = jd.identity_test(data, stats.norm(), key=key).rejects().mean()
+            rows[name] = [ours, *(classical(special.ndtr(data)) > critical[:, None]).mean(axis=1)]
+        for name, row in (rows | {"mean": np.mean(list(rows.values()), axis=0)}).items():
+            yield f"{draws} draws, {name}: " + ", ".join(f"{each:.2f}" for each in row)
 
 
 def power() -> Iterator[str]:

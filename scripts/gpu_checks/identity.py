@@ -5,11 +5,12 @@ from collections.abc import Iterator
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import stats
 
 import jdistest as jd
 from jdistest.core.samplers import binomial
 from scripts.gpu_checks import Accuracy, Scale, Workload
-from tests.reference.identity import departures, zipf
+from tests.reference.identity import departures, order_statistics, zipf
 
 
 def accuracies() -> Iterator[Accuracy]:
@@ -17,11 +18,17 @@ def accuracies() -> Iterator[Accuracy]:
     samples = np.random.default_rng(0).choice(50_000, (400, 2000), p=reference)
     result = jd.identity_test(samples, reference, key=0, n_resamples=1999)
     counts = np.stack([np.bincount(row, minlength=50_000) for row in samples[:20]])
-    wanted = departures(counts, reference)[np.arange(20), np.asarray(result.departure)[:20]]
-    error = abs(np.asarray(result.statistic)[:20] - wanted).max()
+    wanted, leading = departures(counts, reference), np.asarray(result.departure)
+    rows = np.flatnonzero(leading[:20] < wanted.shape[1])
+    error = abs(np.asarray(result.statistic)[rows] - wanted[rows, leading[rows]]).max()
     yield Accuracy("identity_test statistics", error, 1e-3)
     gaps = np.sort(np.asarray(result.pvalue)) - (np.arange(400) + 0.5) / 400
     yield Accuracy("identity_test null p-values against uniform", abs(gaps).max(), 0.11)
+    levels = np.random.default_rng(0).random((20, 500))
+    result = jd.identity_test(levels, stats.uniform(), key=0, n_resamples=199)
+    wanted = np.stack([order_statistics(row) for row in levels])[np.arange(20), result.departure]
+    error = abs(np.asarray(result.statistic) - wanted).max()
+    yield Accuracy("identity_test statistics of measurements", error, 1e-3)
     drawn = jax.jit(binomial)(jax.random.key(0), np.full(10**5, 2 * 10**9), 0.3)
     error = abs(np.asarray(drawn).var() / (2e9 * 0.3 * 0.7) - 1)
     yield Accuracy("binomial variance at 2e9 trials", error, 0.02)
@@ -38,7 +45,7 @@ def workloads(scale: Scale) -> Iterator[Workload]:
         return jd.identity_test(samples, reference, key=0, n_resamples=n_sets).pvalue
 
     def obvious(samples: jax.Array, reference: jax.Array) -> jax.Array:
-        """One statistic where ours has seven, on dense counts."""
+        """One statistic where ours has nine, on dense counts."""
         expected = 2000 * reference
 
         def pearson(sample: jax.Array) -> jax.Array:

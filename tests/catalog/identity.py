@@ -1,5 +1,4 @@
-from functools import partial
-from types import SimpleNamespace
+from typing import NamedTuple
 
 import numpy as np
 from jax.scipy.stats import logistic
@@ -11,6 +10,14 @@ _rng = np.random.default_rng(5)
 _REFERENCE = np.array([0.5, 0.3, 0.15, 0.05])
 _SAMPLES = _rng.choice(4, (2, 60), p=_REFERENCE)
 _OPTIONS = {"key": 0, "n_resamples": 99}
+
+
+class _Logistic(NamedTuple):
+    centre: float
+
+    def cdf(self, values):
+        return logistic.cdf(values, self.centre)
+
 
 CASES = [
     Case(
@@ -25,9 +32,7 @@ CASES = [
     ),
     Case(
         "identity_test:continuous",
-        lambda data, centre: jd.identity_test(
-            data, SimpleNamespace(cdf=partial(logistic.cdf, loc=centre)), **_OPTIONS
-        ),
+        lambda data, centre: jd.identity_test(data, _Logistic(centre), **_OPTIONS),
         (np.float32(_rng.logistic(size=(2, 60)).round(1)), np.float32([0, 0.5])),
     ),
     Case(

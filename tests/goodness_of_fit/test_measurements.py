@@ -68,7 +68,8 @@ def test_rounding_is_reported_and_can_be_overruled(rng):
     thirds = np.round(3 * sample) / 3
     assert "Values that repeat another" in str(jd.identity_test(thirds, NORMAL, **QUICK))
     assert not jd.identity_test(thirds, NORMAL, resolution=1 / 3, **QUICK).rejects()
-    assert jd.identity_test(rng.integers(2, size=200), stats.uniform(), **QUICK).at_floor()
+    with pytest.raises(ValueError, match=r"resolution=1 if they were rounded.*resolution=0"):
+        jd.identity_test(rng.integers(2, size=200), stats.uniform(), **QUICK)
     with pytest.raises(AssertionError, match=r"pass resolution=0\.1\."):
         assert_distribution(rng.normal(size=5000).round(1), NORMAL)
 
