@@ -48,7 +48,7 @@ def histogram(
     axis = prepared(axis, title, label, "count, on a square-root scale")
     axis.stairs(observed, edges, fill=True, color=DATA, alpha=0.7, label="observed")
     axis.stairs(expected, edges, baseline=None, color=MODEL, linewidth=2, label="reference")
-    low, high = (np.maximum(np.sqrt(expected) + way, 0) ** 2 for way in (-1, 1))
+    low, high = (np.maximum(np.sqrt(expected) + way * (expected > 0), 0) ** 2 for way in (-1, 1))
     band: dict[str, Any] = {"color": GUIDE, "alpha": 0.2, "linewidth": 0}
     axis.stairs(high, edges, baseline=low, fill=True, label="range of chance", **band)
     for place, found in enumerate([] if result is None else result.ranges()):
