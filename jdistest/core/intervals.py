@@ -8,19 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jdistest.core.data import Observed, factorize
-from jdistest.core.distributions import (
-    NEGLIGIBLE,
-    SUM_TOLERANCE,
-    TAIL_LABEL,
-    UNKNOWN_LABEL,
-    as_numbers,
-    centre_of,
-    is_possible,
-    locate,
-    spread,
-)
+from jdistest.core.distributions import TAIL_LABEL, UNKNOWN_LABEL, as_numbers, locate, spread
 from jdistest.core.domains import Coded, recode, whole_symbols
 from jdistest.core.execution import AnyArray, is_traced, xp
+from jdistest.core.frozen import NEGLIGIBLE, SUM_TOLERANCE, centre_of, is_possible
 
 LARGEST = 2**63 - 2
 GROWTH = 2**-7  # a run's length, at most, over its distance from the mean and from either end
@@ -49,7 +40,7 @@ def intervals(name: str, frozen: Any) -> Intervals:
             edges, mass = edges[kept[0] : kept[-1] + 2], mass[kept[0] : kept[-1] + 1]
         edges = _split(edges, np.ceil(np.minimum(mass, 1) / HEAVIEST).astype(np.int64))
         mass, slack = _summed(frozen, edges)
-    is_open = edges[-1] > LARGEST and frozen.support()[1] > LARGEST
+    is_open = edges[-1] > LARGEST // 2 and frozen.support()[1] > LARGEST
     total = max(mass.sum(), 1) if is_open and mass.sum() > 0 else mass.sum()
     if not abs(total - 1) <= SUM_TOLERANCE:
         raise ValueError(

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jdistest.core.data import Observed
-from jdistest.core.distributions import Distribution, align, as_numbers, is_frozen, is_listable
+from jdistest.core.distributions import Distribution, align, as_numbers
 from jdistest.core.domains import Coded, whole_symbols
 from jdistest.core.execution import AnyArray, is_traced, xp
+from jdistest.core.frozen import is_frozen, is_listable
 from jdistest.core.intervals import align_intervals, intervals
 from jdistest.goodness_of_fit import bits
 

@@ -13,7 +13,6 @@ import numpy as np
 
 from jdistest.core.checks import finite, number, numeric, require
 from jdistest.core.data import Data, Observed, read_data
-from jdistest.core.distributions import is_continuous
 from jdistest.core.execution import (
     AnyArray,
     bucket,
@@ -23,6 +22,7 @@ from jdistest.core.execution import (
     to_numpy,
     xp,
 )
+from jdistest.core.frozen import is_continuous
 from jdistest.core.memory import require_memory
 from jdistest.core.numerics import epsilon, map_batch, pad, spaced
 from jdistest.core.points import Points, read_columns

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from jdistest.core.data import Data
-from jdistest.core.distributions import Continuous
+from jdistest.core.frozen import Continuous
 from jdistest.core.points import Points
 from jdistest.goodness_of_fit.result import IdentityResult
 from jdistest.goodness_of_fit.transform import find_step, read_measurements

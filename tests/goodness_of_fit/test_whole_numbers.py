@@ -72,12 +72,12 @@ def test_no_part_of_a_wide_reference_is_hidden(rng, law, pile, name):
 
 
 @pytest.mark.parametrize(
-    "law", [stats.geom(1e-9), stats.nbinom(3, 1e-7), stats.yulesimon(0.7), stats.dlaplace(1e-8)]
+    "law", [stats.geom(1e-9), stats.nbinom(3, 1e-7), stats.yulesimon(0.1), stats.dlaplace(1e-8)]
 )
 def test_runs_have_the_mass_that_the_cdf_gives(law):
     edges, mass, slack = intervals("law", law)
     np.testing.assert_allclose(np.cumsum(mass), law.cdf(edges[1:] - 1), atol=1e-7)
-    assert np.all((mass < 2**-14) | (np.diff(edges) == 1)) and slack < 2e-3
+    assert np.all((mass < 2**-14) | (np.diff(edges) == 1)) and slack < 2e-3 + law.sf(2.0**63)
 
 
 def test_traced_samples_get_the_same_runs():

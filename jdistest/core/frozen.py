@@ -1,0 +1,116 @@
+"""Distributions given as objects: which kind each is, and the values of a discrete SciPy one."""
+
+from typing import Any, Protocol
+
+import jax.numpy as jnp
+import numpy as np
+
+from jdistest.core.data import is_labelled, label_array
+
+SUM_TOLERANCE = 1.001e-3  # admits a float32 softmax, and thirds typed as 0.333
+MAX_REACH = 2**19  # values listed on either side of the mean
+NEGLIGIBLE = 1e-20  # rarer values join the tail
+
+
+class Frozen(Protocol):
+    """A ``scipy.stats`` distribution with its parameters, known by its interface."""
+
+    def support(self) -> tuple[Any, Any]: ...
+
+
+class Continuous(Protocol):
+    """A distribution of measurements, from SciPy, NumPyro, Distrax or anywhere else."""
+
+    def cdf(self, values: Any, /) -> Any: ...
+
+
+def is_frozen(value: Any) -> bool:
+    return callable(getattr(value, "support", None))
+
+
+def is_continuous(value: Any) -> bool:
+    """Whether ``value`` has a CDF, and is no discrete distribution of SciPy or a JAX library."""
+    if is_labelled(value) or hasattr(value, "columns") or not callable(getattr(value, "cdf", None)):
+        return False
+    if hasattr(value, "pmf"):  # SciPy's new kind has both a pmf and a pdf
+        return hasattr(value, "pdf") and not np.any(value.pmf(value.median()) > 0)
+    is_whole = not jnp.issubdtype(getattr(value, "dtype", float), jnp.floating)
+    return not (is_whole or getattr(value, "is_discrete", False))
+
+
+def bulk(name: str, frozen: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The values that hold the distribution's mass, or at least half, and their probabilities."""
+    values, mass = _near_the_mean(name, frozen)
+    if not mass.sum() >= 0.5:
+        raise ValueError(
+            f"{name} has only {mass.sum():.3g} of its mass on the {len(values):,} whole numbers "
+            "around its mean; bin the data and give the bins' probabilities."
+        )
+    return values[mass > NEGLIGIBLE], mass[mass > NEGLIGIBLE]
+
+
+def is_listable(name: str, frozen: Any) -> bool:
+    """Whether ``bulk`` leaves out next to nothing."""
+    _, mass = _near_the_mean(name, frozen)
+    # A long pmf may be off by its rounding, so its ends are asked too.
+    return mass.sum() > 1 - 1e-9 or (mass.sum() > 0.5 and max(mass[0], mass[-1]) < NEGLIGIBLE)
+
+
+def _near_the_mean(name: str, frozen: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Only the pmf is used: SciPy's generic quantiles sum it over the whole range."""
+    low, high = _support(name, frozen)
+    given = getattr(getattr(frozen, "dist", frozen), "xk", None)  # by rv_discrete(values=...)
+    if given is not None:
+        values = label_array(name, given + (low - given[0]) if low != given[0] else given)
+        mass = frozen.pmf(values)
+    if (low % 1 > 0) if given is None else abs(mass.sum() - 1) > SUM_TOLERANCE:
+        raise ValueError(
+            f"{name} is shifted by a fraction; subtract its loc from the data instead."
+        )
+    if given is not None:
+        return values, mass
+    centre, reach = centre_of(frozen), 32
+    while True:
+        values = np.arange(int(max(low, centre - reach)), int(min(high, centre + reach)) + 1)
+        with np.errstate(all="ignore"):
+            mass = frozen.pmf(values)
+        if mass.sum() > 1 - 1e-13 or reach >= MAX_REACH:
+            return values, mass
+        reach *= 4
+
+
+def centre_of(frozen: Any) -> int:
+    """The whole number nearest the mean, or without one the least value."""
+    with np.errstate(all="ignore"):
+        mean = float(frozen.mean())
+    return round(mean if np.isfinite(mean) else float(frozen.support()[0]))
+
+
+def is_possible(frozen: Any, values: np.ndarray) -> np.ndarray:
+    """Whether each value has any probability, even one that underflows."""
+    with np.errstate(all="ignore"):
+        return frozen.logpmf(values) > -np.inf
+
+
+def leftover_mass(frozen: Any, mass: np.ndarray) -> float:
+    """The probability that ``mass`` omits: never zero while any possible value is left out."""
+    low, high = frozen.support()
+    if np.count_nonzero(mass) > high - low:
+        return 0.0
+    return max(1 - float(mass.sum()), float(np.finfo(float).eps))
+
+
+def _support(name: str, frozen: Any) -> tuple[float, float]:
+    if is_continuous(frozen):
+        raise ValueError(f"{name} is continuous; bin the data and give the bins' probabilities.")
+    if not hasattr(frozen, "pmf"):
+        raise ValueError(
+            f"{name} is discrete, but not SciPy's; give its probabilities as an array."
+        )
+    try:
+        low, high = frozen.support()
+    except TypeError:
+        raise ValueError(f"{name} has no parameters; freeze it, as in poisson(2.5).") from None
+    if np.ndim(low) or np.isnan(low):
+        raise ValueError(f"{name} has invalid or array parameters; give it valid scalars.")
+    return float(low), float(high)
