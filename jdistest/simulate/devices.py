@@ -4,23 +4,25 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental.multihost_utils import broadcast_one_to_all
+from jax.experimental.multihost_utils import broadcast_one_to_all, process_allgather
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jdistest.core.checks import whole
 from jdistest.core.execution import WIDE_VECTORS, block_cells, jit_with
-from jdistest.simulate.staging import Program, Staged
+from jdistest.simulate.host import Hosted
+from jdistest.simulate.staging import LEAST_CELLS, Program, Staged
 
 Plain = TypeVar("Plain")
 
-LEAST_CELLS = 2**19  # in a batch, so that starting its kernels costs little beside their work
 BATCHES_PER_CHUNK = 32
 LONGEST_CHUNK = 2**16  # replicates for each device at most; it bounds the host's memory
+HOST_CHUNK = 256  # replicates between saves, for each process that runs them in Python
 PATIENCE = 30  # seconds of silence after which a process counts as dead
 
 
@@ -46,10 +48,20 @@ def connect(coordinator: str, processes: int | None = None, process_id: int | No
         coordinator,
         processes,
         process_id,
+        local_device_ids=None if process_id is None else _own_card(process_id),
         cluster_detection_method="slurm" if from_slurm else "deactivate",
         coordinator_bind_address=coordinator,  # JAX's default is every interface
         heartbeat_timeout_seconds=PATIENCE,
     )
+
+
+def _own_card(process_id: int) -> list[int] | None:
+    """Processes with consecutive numbers take a host's cards in turn."""
+    if "JAX_LOCAL_DEVICE_IDS" in os.environ:
+        return None  # JAX reads it
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    cards = visible.split(",") if visible else list(Path("/dev").glob("nvidia[0-9]*"))
+    return [process_id % len(cards) if cards else process_id]
 
 
 def on_leader(action: Callable[[], Plain]) -> Plain:
@@ -72,9 +84,12 @@ def on_leader(action: Callable[[], Plain]) -> Plain:
 
 
 def chunks(
-    staged: Staged, start: int, stop: int, chunk_size: int | None = None
+    staged: Staged | Hosted, start: int, stop: int, chunk_size: int | None = None
 ) -> Iterator[np.ndarray]:
     """Compute replicates ``start`` to ``stop``, as arrays with a field for each outcome."""
+    if isinstance(staged, Hosted):
+        yield from _hosted_chunks(staged, start, stop, chunk_size)
+        return
     mesh = Mesh(np.array(jax.devices()), ("replicates",))
     # The width ignores the devices' number and the start, so they cannot alter the arithmetic.
     fits = on_leader(lambda: max(1, max(block_cells(), LEAST_CELLS) // staged.cells))
@@ -93,6 +108,19 @@ def chunks(
         calls = [program(group[0], np.uint32(len(group)), shared) for group in groups]
         columns = [np.concatenate(parts).ravel()[:size] for parts in zip(*calls, strict=True)]
         yield np.asarray(np.rec.fromarrays(columns, dtype=list(staged.dtypes.items())))
+
+
+def _hosted_chunks(cell: Hosted, start: int, stop: int, size: int | None) -> Iterator[np.ndarray]:
+    """Each process computes one run of a chunk's replicates."""
+    count = jax.process_count()
+    for first in range(start, stop, size := size or HOST_CHUNK * count):
+        numbers = range(first, min(first + size, stop))
+        each = -(-len(numbers) // count)
+        part = cell.compute(numbers[each * jax.process_index() :][:each])
+        if count > 1:  # as bytes, which no precision setting can round
+            padded = np.concatenate([part, np.zeros(each - len(part), part.dtype)])
+            part = np.frombuffer(process_allgather(padded.view(np.uint8)).tobytes(), part.dtype)
+        yield part[: len(numbers)]
 
 
 @lru_cache(maxsize=32)

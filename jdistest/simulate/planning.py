@@ -15,13 +15,14 @@ from jdistest.core.distributions import Distribution, bulk, is_frozen, read_prob
 from jdistest.core.domains import whole_symbols
 from jdistest.core.execution import static
 from jdistest.core.numerics import as_float
-from jdistest.core.results import Result, TestResult, rejects
+from jdistest.core.results import Result, rejects
+from jdistest.simulate.outcomes import NUMBERS, is_test
 from jdistest.simulate.runner import measure, success_rate
 from jdistest.simulate.search import least_size
 from jdistest.simulate.study import MAX_REPLICATES, Search, Study
 
 Test = Callable[..., Any]
-Alternative: TypeAlias = Distribution | tuple[Distribution, ...] | Callable[[jax.Array, int], Any]
+Alternative: TypeAlias = Distribution | tuple[Distribution, ...] | Callable[[Any, int], Any]
 
 
 class Power(Result):
@@ -79,9 +80,10 @@ def power(
     """The chance that ``test`` rejects at ``level``, for one sample size or for each of a list.
 
     Args:
-        test: ``test(data, key=...)`` returns a test's result or a p-value.
-        alternative: a distribution over whole numbers, a tuple of them for a test of several
-            samples, or a JAX function ``(key, n_samples)`` that returns the test's arguments.
+        test: ``test(data, key=...)`` returns a test's result, ours or SciPy's, or a p-value.
+        alternative: a distribution, a tuple of them for a test of several samples, or a function
+            that returns the test's arguments: ``(key, n_samples)`` in JAX, or ``(rng, n_samples)``
+            in NumPy.
         n_samples: a size, or a list of sizes.
         key: a JAX key or an integer seed.
         level: the largest p-value that rejects.
@@ -162,17 +164,18 @@ def _study(test: Test, alternative: Any, key: Key, level: float, n_replicates: i
         raise ValueError(f"test must be a function of the data, got {test!r}.")
     level = number("level", level, above=0, below=1)
     generate = _generator(alternative)
-    takes_key = "key" in inspect.signature(test).parameters
+    takes = inspect.signature(test).parameters
 
     def procedure(*data: Any, key: jax.Array) -> dict[str, Any]:
-        answer = test(*data, key=key) if takes_key else test(*data)
-        if isinstance(answer, TestResult):
+        random = {"key": key} if "key" in takes else {"rng": _rng(key)} if "rng" in takes else {}
+        if is_test(answer := test(*data, **random)):
             return {"reject": answer}
-        if not isinstance(answer, jax.Array) or answer.ndim:
+        if not isinstance(answer, NUMBERS) or np.ndim(answer):
             raise ValueError(f"test must return a test's result or one p-value, got {answer!r}.")
-        if answer.dtype == bool:
+        if jax.numpy.result_type(answer) == np.bool_:
             return {"reject": answer}
-        return {"reject": rejects(answer, level), "valid": (answer >= 0) & (answer <= 1)}
+        pvalue: Any = answer
+        return {"reject": rejects(pvalue, level), "valid": (pvalue >= 0) & (pvalue <= 1)}
 
     return Study(
         scenario=lambda key, n_samples: generate(key, n_samples),
@@ -183,8 +186,17 @@ def _study(test: Test, alternative: Any, key: Key, level: float, n_replicates: i
     )
 
 
+def _rng(key: jax.Array) -> np.random.Generator:
+    """It needs a concrete key, so what calls it runs on the host."""
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
+
+
 def _generator(alternative: Any) -> Callable[[jax.Array, int], Any]:
+    if hasattr(alternative, "pdf") and not callable(alternative):
+        return lambda key, size: alternative.rvs(size, random_state=_rng(key))
     if callable(alternative) and not is_frozen(alternative):
+        if list(inspect.signature(alternative).parameters)[:1] == ["rng"]:
+            return lambda key, size: alternative(_rng(key), size)
         return alternative
     if isinstance(alternative, tuple) and not any(map(np.isscalar, alternative)):
         samplers = [_generator(each) for each in alternative]

@@ -10,7 +10,7 @@ from functools import partial
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -18,17 +18,25 @@ import numpy as np
 from jdistest import __version__
 from jdistest.core.numerics import float_dtype
 from jdistest.simulate import store
+from jdistest.simulate.cell import describe, stage_cell
 from jdistest.simulate.devices import chunks, on_leader
+from jdistest.simulate.host import Hosted
 from jdistest.simulate.intervals import RunningMoments, tabulated
 from jdistest.simulate.results import Results, Row, interval_columns, rounded, to_csv
 from jdistest.simulate.search import least_size, next_start
 from jdistest.simulate.settings import require_known
 from jdistest.simulate.staging import Staged
-from jdistest.simulate.study import Study
-from jdistest.simulate.trial import describe, stage_cell
+from jdistest.simulate.study import Search, Study
 
 KEPT_TRACES = 8  # each holds the arrays that its cell closes over
 Progress = Callable[[float, str], object]  # the share that is done, and what is running
+
+
+class Checked(NamedTuple):
+    outcomes: list[str]
+    functions: str | None  # their digest
+    kept: dict[int, Staged | Hosted]  # the first few cells
+    hosted: set[int]  # the cells with a part that is not traced
 
 
 def run(
@@ -54,9 +62,10 @@ def run(
     with jax.enable_x64(precision == "float64"), ExitStack() as held:
         started = time.perf_counter()
         config = study.to_dict() | {"precision": precision}
-        outcomes, functions, kept = _check_cells(study, progress, fingerprint=out is not None)
+        checked = _check_cells(study, progress, fingerprint=out is not None)
+        outcomes, functions = checked.outcomes, checked.functions
         if out is None:
-            return Results.of(config, outcomes, _rows(study, outcomes, kept, None, progress, []))
+            return Results.of(config, outcomes, _rows(study, checked, None, progress, []))
 
         folder, manifest, this_run = Path(out), {}, _environment()
         cells = [cell.labels for cell in study.cells()]
@@ -78,7 +87,7 @@ def run(
             store.write_manifest(folder, manifest)
 
         on_leader(begin)
-        rows = _rows(study, outcomes, kept, folder, progress, this_run["cell_seconds"])
+        rows = _rows(study, checked, folder, progress, this_run["cell_seconds"])
         results = Results.of(config, outcomes, rows)
         on_leader(finish)
         return results
@@ -89,31 +98,48 @@ def measure(
     settings: dict[str, Any],
     folder: Path | None = None,
     progress: Callable[[float], object] = lambda share: None,
-    staged: Staged | None = None,
+    staged: Staged | Hosted | None = None,
+    *,
+    verify: bool = False,
 ) -> dict[str, Any]:
-    """One cell's summary, from the chunks in its folder and new ones for the rest."""
-    moments = RunningMoments()
+    """One cell's summary, from the chunks in its folder and new ones for the rest.
+
+    Chunks that another program made are dropped if the cell is unfinished, or with ``verify``.
+    """
+    moments, program = RunningMoments(), ""
 
     def restore() -> int:
-        for chunk in store.read_chunks(folder) if folder else ():
+        nonlocal program
+        for chunk, made_by in store.read_chunks(folder) if folder else ():
             moments.add(chunk)
+            program = made_by
+        return moments.count
+
+    def begin(cell: Staged | Hosted) -> int:
+        nonlocal moments, program
+        if folder and program != (now := cell.digest()):
+            store.clear(folder)
+            moments, program = RunningMoments(), now
         return moments.count
 
     def keep(chunk: np.ndarray) -> None:
         first = moments.count
         moments.add(chunk)
         if folder:
-            store.write_chunk(folder, first, chunk)
+            store.write_chunk(folder, first, chunk, program)
 
     done = on_leader(restore)
-    progress(done / study.replicates)
-    if done < study.replicates:
+    if done < study.replicates or verify:
         staged = staged or stage_cell(study, settings)
+        done = on_leader(partial(begin, staged))
+    progress(done / study.replicates)
+    if is_new := done < study.replicates:
+        assert staged is not None
         for chunk in chunks(staged, done, study.replicates, study.chunk_size):
             on_leader(partial(keep, chunk))
             done += len(chunk)
             progress(done / study.replicates)
-    return on_leader(moments.summary)
+    return on_leader(moments.summary) | {"is_new": is_new}
 
 
 def success_rate(summary: dict[str, Any], outcome: str, replicates: int) -> list[float]:
@@ -122,14 +148,11 @@ def success_rate(summary: dict[str, Any], outcome: str, replicates: int) -> list
     return [share * each for each in summary["outcomes"][outcome] or (0.0, 0.0, 1.0)]
 
 
-def _check_cells(
-    study: Study, progress: Progress, fingerprint: bool
-) -> tuple[list[str], str | None, dict[int, Staged]]:
-    """Trace every cell, so that faults come first. Give the outcomes, the functions' digest, and
-    the first few traces."""
+def _check_cells(study: Study, progress: Progress, fingerprint: bool) -> Checked:
+    """Trace every cell, so that faults come first."""
     search, names, digest = study.search, dict[str, None](), hashlib.sha256()
-    fingerprint &= callable(study.scenario) or callable(study.procedure)
-    kept = {}
+    fingerprint &= study.has_functions
+    kept, hosted = {}, set[int]()
     for index, cell in enumerate(study.cells()):
         progress(0.0, f"checking {describe(cell.labels)}")
         staged = stage_cell(study, cell.settings | ({search.over: search.start} if search else {}))
@@ -139,6 +162,8 @@ def _check_cells(
             require_known("true-or-false outcome to search on", search.outcome, flags)
         elif index < KEPT_TRACES:
             kept[index] = staged
+        if isinstance(staged, Hosted):
+            hosted.add(index)
         if fingerprint:
             digest.update(staged.digest().encode())
     outcomes = [search.over] if search else list(names)
@@ -148,49 +173,56 @@ def _check_cells(
     columns += [column for name in outcomes for column in interval_columns(name)]
     if twice := [name for name in columns if columns.count(name) > 1]:
         raise ValueError(f"two columns would be named {twice[0]!r}; rename the axis or outcome.")
-    return outcomes, digest.hexdigest() if fingerprint else None, kept
+    return Checked(outcomes, digest.hexdigest() if fingerprint else None, kept, hosted)
 
 
 def _rows(
     study: Study,
-    outcomes: list[str],
-    kept: dict[int, Staged],
+    checked: Checked,
     out: Path | None,
     progress: Progress,
     seconds: list[float],
 ) -> list[Row]:
     cells, search, rows = study.cells(), study.search, list[Row]()
+    outcomes, _, kept, hosted = checked
     last_axis = len([*study.grid.values()][-1]) if study.grid else 1
 
-    def summary(size: int | None = None) -> dict[str, Any]:
+    def summary(size: int | None = None, verify: bool = False) -> dict[str, Any]:
         """The current row's, at one size if it is searched; a search's length is not known."""
         index = len(rows)
         tried = {search.over: size} if search else {}
-        activity = describe(cells[index].labels | tried)
-        found = measure(
+        activity = describe(cells[index].labels | tried) + " (on the host)" * (index in hosted)
+        measured[size] = measure(
             study,
             cells[index].settings | tried,
             out and store.cell_folder(out, index, size),
             lambda share: progress((index + (0 if search else share)) / len(cells), activity),
             kept.pop(index, None),
+            verify=verify,
         )
-        invalid.append(found["invalid"])
-        return found
+        return measured[size]
+
+    def searched(search: Search, verify: bool = False) -> list[int | None]:
+        along = rows[len(rows) - len(rows) % last_axis :] or rows[-last_axis:][:1]
+        measured.clear()
+        needed = least_size(
+            lambda size: success_rate(summary(size, verify), search.outcome, study.replicates),
+            search,
+            next_start([row[search.over] for row in along], search),
+        )
+        is_mixed = len({each["is_new"] for each in measured.values()}) > 1
+        return searched(search, verify=True) if is_mixed and not verify else needed
 
     for cell in cells:
-        started, invalid = time.perf_counter(), list[int]()
+        started, measured = time.perf_counter(), dict[int | None, dict[str, Any]]()
         if search:
-            along = rows[len(rows) - len(rows) % last_axis :] or rows[-last_axis:][:1]
-            needed = least_size(
-                lambda size: success_rate(summary(size), search.outcome, study.replicates),
-                search,
-                next_start([row[search.over] for row in along], search),
-            )
+            needed = searched(search)
             intervals = {search.over: [needed[0], needed[1] or search.limit, needed[2]]}
         else:
             found = summary()["outcomes"]
             intervals = {name: rounded(found.get(name)) for name in outcomes}
-        row = cell.labels | {"replicates": study.replicates, "invalid": sum(invalid)}
+        invalid = sum(each["invalid"] for each in measured.values())
+        row = cell.labels | {"replicates": study.replicates, "invalid": invalid}
         for name, interval in intervals.items():
             row |= zip(interval_columns(name), interval, strict=True)
         rows.append(row)

@@ -9,6 +9,7 @@ Programs compare by what they do, so cells share a compilation although their fu
 """
 
 import hashlib
+import math
 import re
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
@@ -22,11 +23,19 @@ import numpy as np
 from jax.extend import core
 from jax.extend.core import jaxprs_in_params
 
+from jdistest.simulate.source import contents, source_digest
+
 # Calls are opened, because one call usually holds work that is shared and work that is not.
 CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 JAXPRS = (core.Jaxpr, core.ClosedJaxpr)
 # These fuse into their consumers for free, but would cost memory if they were stored.
 FREE = {"broadcast_in_dim", "iota", "convert_element_type"}
+# The rough cost of making one cell of output, in additions.
+COSTS = {"random_bits": 100, "threefry2x32": 100, "sort": 100, "gather": 5, "scatter-add": 5}
+COSTS |= dict.fromkeys([*FREE, "reshape", "squeeze", "slice", "dynamic_update_slice"], 0)
+LEAST_CELLS = 2**19  # in a batch, so that starting its kernels costs little beside their work
+NARROWEST = 4  # batch that work is reckoned for; the reckoning must not depend on the device
+FUSED = 32  # terms of a matrix product that take as long as one addition in memory
 
 
 @dataclass(frozen=True)
@@ -68,6 +77,9 @@ class Program:
             slots.update(zip(step.outputs, made, strict=True))
         return read(self.outputs)
 
+    def on_row(self, own: Sequence[Any], shared: Sequence[Any]) -> list[Any]:
+        return self(*own, *shared)
+
 
 def flatten(traced: Any) -> tuple[Program, dict[int, Any]]:
     """A jaxpr as a program, and the arrays that it closes over, by slot."""
@@ -76,11 +88,6 @@ def flatten(traced: Any) -> tuple[Program, dict[int, Any]]:
     arrays: dict[int, Any] = {}
     outputs = _append(traced, inputs, steps, arrays, count(len(inputs)), outermost=True)
     return Program(inputs, tuple(steps), outputs), arrays
-
-
-def contents(value: Any) -> bytes:
-    is_key = jax.dtypes.issubdtype(jax.typeof(value).dtype, jax.dtypes.prng_key)
-    return np.asarray(jax.random.key_data(value) if is_key else value).tobytes()
 
 
 def _append(
@@ -133,35 +140,53 @@ def _body(traced: Any) -> tuple[Any, ...]:
 
 
 class Staged(NamedTuple):
-    """``each(number, *shared(*arguments))`` gives the outcomes that ``dtypes`` names."""
+    """``each(number, *data, *shared(*arguments))`` gives the outcomes that ``dtypes`` names."""
 
     shared: Program
     arguments: list[Any]
     each: Program
     dtypes: dict[str, np.dtype]
+    takes: list[Any]  # the types of the number and the data
 
     @property
     def cells(self) -> int:
         """The size of the largest array that one replicate makes."""
-        return max([1, *(_cells(step.equation) for step in self.each.steps)])
+        inner = (each for step in self.each.steps for each in _within(step.equation))
+        return max([1, *(_size(each.outvars) for each in inner)])
+
+    @property
+    def work(self) -> float:
+        """About how many additions one replicate costs in a batch, which shares work in loops."""
+        width = max(LEAST_CELLS // self.cells, NARROWEST)
+        shared = jax.eval_shape(self.shared.__call__, *self.arguments)
+        own = [jax.ShapeDtypeStruct((width, *each.shape), each.dtype) for each in self.takes]
+        batch = jax.make_jaxpr(jax.vmap(self.each.on_row, in_axes=(0, None)))(own, shared)
+        return sum(map(_work, batch.eqns)) / width
+
+    @property
+    def varies(self) -> bool:
+        """Whether the replicate's number reaches any outcome."""
+        return self.each.inputs[0] in _prune(list(self.each.steps), self.each.outputs)[1]
 
     def digest(self) -> str:
-        """Changes when the computation does, including any array that it closes over."""
+        """Changes when the computation does, including its arrays and its calls to Python."""
+        steps = [*self.shared.steps, *self.each.steps]
+        inner = (each for step in steps for each in _within(step.equation))
+        calls = [source_digest(e.params["callback"]) for e in inner if "callback" in e.params]
         program = re.sub(r"0x[0-9a-f]+", "", repr((self.shared, self.each, self.dtypes)))
-        return hashlib.sha256(
-            b"".join([program.encode(), *map(contents, self.arguments)])
-        ).hexdigest()
+        parts = [program.encode(), *map(contents, self.arguments), *map(str.encode, calls)]
+        return hashlib.sha256(b"".join(parts)).hexdigest()
 
 
-def stage(replicate: Callable[[Any, Any], dict[str, Any]], keys: np.ndarray) -> Staged:
-    """Trace ``replicate(keys, number)``, which returns named scalars, and split it."""
+def stage(replicate: Callable[..., dict[str, Any]], keys: np.ndarray, *data: Any) -> Staged:
+    """Trace ``replicate(keys, number, *data)``, which returns named arrays, and split it."""
     in_order = jax.make_jaxpr(lambda *given: OrderedDict(replicate(*given)), return_shape=True)
-    traced, shapes = in_order(keys, np.uint32(0))  # JAX would sort a plain dict
+    traced, shapes = in_order(keys, np.uint32(0), *data)  # JAX would sort a plain dict
     whole, given = flatten(traced)
-    keys_slot, number_slot = whole.inputs
+    keys_slot, *own_slots = whole.inputs
     given[keys_slot] = keys
 
-    varying, own, common = {number_slot}, [], []
+    varying, own, common = set(own_slots), [], []
     for step in whole.steps:
         varies = step.equation.effects or not varying.isdisjoint(step.inputs)
         if varies:
@@ -171,13 +196,14 @@ def stage(replicate: Callable[[Any, Any], dict[str, Any]], keys: np.ndarray) -> 
         if varies or step.primitive.name in FREE:
             own.append(step)
     own_steps, read = _prune(own, whole.outputs)
-    handed = tuple(slot for slot in read if slot != number_slot)
+    handed = tuple(slot for slot in read if slot not in own_slots)
     common_steps, needed = _prune(common, handed)
     return Staged(
         shared=Program(needed, common_steps, handed),
         arguments=[given[slot] for slot in needed],
-        each=Program((number_slot, *handed), own_steps, whole.outputs),
+        each=Program((*own_slots, *handed), own_steps, whole.outputs),
         dtypes={name: each.dtype for name, each in shapes.items()},
+        takes=list(traced.in_avals[1:]),
     )
 
 
@@ -192,7 +218,28 @@ def _prune(steps: list[Step], wanted: Sequence[Source]) -> tuple[tuple[Step, ...
     return tuple(reversed(kept)), tuple(sorted(slot for slot in missing if isinstance(slot, int)))
 
 
-def _cells(equation: Any) -> int:
-    inner = (each for body in jaxprs_in_params(equation.params) for each in body.eqns)
-    made = (getattr(variable.aval, "size", 1) for variable in equation.outvars)
-    return max([1, *made, *map(_cells, inner)])
+def _children(equation: Any) -> list[Any]:
+    return [each for body in jaxprs_in_params(equation.params) for each in body.eqns]
+
+
+def _within(equation: Any) -> Iterator[Any]:
+    yield equation
+    for child in _children(equation):
+        yield from _within(child)
+
+
+def _size(variables: Sequence[Any]) -> int:
+    return max([1, *(getattr(variable.aval, "size", 1) for variable in variables)])
+
+
+def _work(equation: Any) -> float:
+    """A loop whose length is not known counts once."""
+    name, made = equation.primitive.name, _size(equation.outvars)
+    if children := _children(equation):
+        return equation.params.get("length", 1) * sum(map(_work, children))
+    if name == "dot_general":
+        (summed, _), _ = equation.params["dimension_numbers"]
+        return made * math.prod(equation.invars[0].aval.shape[axis] for axis in summed) / FUSED
+    if name in ("eigh", "svd", "qr", "cholesky"):
+        return made * min(equation.invars[0].aval.shape[-2:])
+    return COSTS.get(name, 1) * (_size(equation.invars) if name.startswith("reduce") else made)

@@ -118,25 +118,36 @@ def cell_folder(folder: Path, row: int, size: int | None = None) -> Path:
     return folder / CHUNKS / (f"{row:04d}" if size is None else f"{row:04d}-{size}")
 
 
-def write_chunk(cell: Path, first: int, chunk: np.ndarray) -> None:
+def write_chunk(cell: Path, first: int, chunk: np.ndarray, program: str) -> None:
     content = io.BytesIO()
-    np.savez(content, outcomes=chunk)
+    np.savez(content, outcomes=chunk, program=program)
     write(cell / f"{first:010d}.npz", content.getvalue())
 
 
-def read_chunks(cell: Path) -> Iterator[np.ndarray]:
-    """The chunks from replicate 0 on, up to the first that is missing or fails its checksum."""
-    first = 0
-    while True:
+def read_chunks(cell: Path) -> Iterator[tuple[np.ndarray, str]]:
+    """The chunks from replicate 0 on, each with the digest of the program that made it, up to the
+    first that is missing, damaged or from another program."""
+    first, programs = 0, set()
+    while (path := cell / f"{first:010d}.npz").exists():
+        content = io.BytesIO(path.read_bytes())
         try:
-            with zipfile.ZipFile(cell / f"{first:010d}.npz") as archive:
-                chunk = np.load(io.BytesIO(archive.read("outcomes.npy")), allow_pickle=False)
-        except (FileNotFoundError, zipfile.BadZipFile, KeyError, ValueError, EOFError):
+            with zipfile.ZipFile(content) as archive:  # reading a member whole tests its checksum
+                parts = {
+                    name: np.load(io.BytesIO(archive.read(name))) for name in archive.namelist()
+                }
+            chunk, program = parts["outcomes.npy"], str(parts.get("program.npy", ""))
+        except Exception:  # a flipped bit can look like encryption or any compression
             return
-        if not chunk.size:
+        programs.add(program)
+        if not chunk.size or len(programs) > 1:
             return
         first += len(chunk)
-        yield chunk
+        yield chunk, program
+
+
+def clear(cell: Path) -> None:
+    for path in sorted(cell.glob("[0-9]" * 10 + ".npz")):
+        path.unlink()
 
 
 def load(folder: str | PathLike[str]) -> Results:
@@ -148,12 +159,18 @@ def load(folder: str | PathLike[str]) -> Results:
 
 
 def load_replicates(folder: str | PathLike[str], row: int, size: int | None = None) -> np.ndarray:
-    """Every stored replicate of one row, as an array with a field for each outcome.
+    """Every replicate of one row, as an array with a field for each outcome.
 
     A search needs ``size`` too: one of those that it tried.
     """
-    read_manifest(Path(folder))
+    wanted = read_manifest(Path(folder))["config"]["replicates"]
     cell = cell_folder(Path(folder), row, size)
-    if not (chunks := list(read_chunks(cell))):
+    if not cell.is_dir():
         raise ValueError(f"{cell} holds no replicates; check row (from 0) and size.")
+    chunks = [chunk for chunk, _ in read_chunks(cell)]
+    if (found := sum(map(len, chunks))) < wanted:
+        raise ValueError(
+            f"{cell / f'{found:010d}.npz'} is missing or damaged, so only {found:,} of {wanted:,} "
+            "replicates can be read; run the study again to compute the rest."
+        )
     return np.concatenate(chunks)

@@ -4,6 +4,7 @@ import json
 import math
 import tomllib
 from collections.abc import Callable
+from functools import partial
 from itertools import product
 from os import PathLike
 from pathlib import Path
@@ -70,8 +71,9 @@ class Cell(NamedTuple):
 class Study(Settings):
     """A simulation study, with the keys of a config.
 
-    ``scenario`` and ``procedure`` are each a name, a table with a name and options, or a JAX
-    function of one replicate. Functions get ``key``, ``shared_key`` and grid values by name.
+    ``scenario`` and ``procedure`` are each a name, a table with a name and options, or a function
+    of one replicate. Functions get ``key``, ``shared_key``, a NumPy ``rng`` and grid values by
+    name, and run on the host if JAX cannot trace them. A grid's values may be functions too.
 
     >>> study = jd.simulate.Study(
     ...     scenario=lambda key, samples: jax.random.normal(key, (samples,)),
@@ -115,11 +117,12 @@ class Study(Settings):
     @field_validator("grid")
     @classmethod
     def _axes(cls, grid: dict[str, Any]) -> dict[str, Any]:
+        grid = {axis: _labelled(axis, values) for axis, values in grid.items()}
         for axis, values in grid.items():
             labelled = isinstance(values, dict) and all(type(x) is dict for x in values.values())
             if not values or not (labelled or isinstance(values, list)):
                 raise ValueError(
-                    f"{axis} = {values!r} must list values, or map labels to tables of settings."
+                    f"{axis} = {values!r} must list values, or map labels to functions or settings."
                 )
             _require_plain({axis: values})
         if (size := math.prod(map(len, grid.values()))) > MAX_CELLS:
@@ -172,8 +175,14 @@ class Study(Settings):
 
     def to_dict(self) -> dict[str, Any]:
         """The study as plain data, with a note in place of each function."""
-        functions = {key for key in ("scenario", "procedure") if callable(getattr(self, key))}
-        return self.model_dump(exclude=functions) | dict.fromkeys(sorted(functions), "a function")
+        free = {key: getattr(self, key) for key in ("scenario", "procedure", "grid")}
+        return self.model_dump(exclude=set(free)) | json.loads(json.dumps(free, default=_note))
+
+    @property
+    def has_functions(self) -> bool:
+        found: list[Any] = []
+        json.dumps([self.scenario, self.procedure, self.grid], default=found.append)
+        return bool(found)
 
 
 def read_config(path: str | PathLike[str]) -> Study:
@@ -184,11 +193,41 @@ def read_config(path: str | PathLike[str]) -> Study:
         raise ValueError(f"{path}: {explain(error)}") from None
 
 
+def function_name(function: Any) -> str:
+    if isinstance(function, partial):
+        fixed = (
+            f"{k}={v}" for k, v in function.keywords.items() if isinstance(v, int | float | str)
+        )
+        return f"{function_name(function.func)}({', '.join(fixed)})"
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def _labelled(axis: str, values: Any) -> Any:
+    """An axis with functions among its values, as labels that each set one."""
+    if isinstance(values, list) and any(map(callable, values)):
+        labels = [function_name(x) if callable(x) else str(x) for x in values]
+        if len(set(labels)) < len(labels):
+            raise ValueError(
+                f"{axis} has functions of one name, in {labels}; label them, as in "
+                "{'ours': function, 'theirs': other}."
+            )
+        values = dict(zip(labels, values, strict=True))
+    if isinstance(values, dict) and any(map(callable, values.values())):
+        return {label: x if type(x) is dict else {axis: x} for label, x in values.items()}
+    return values
+
+
+def _note(value: Any) -> str:
+    if not callable(value):
+        raise TypeError
+    return "a function"
+
+
 def _require_plain(table: dict[str, Any]) -> None:
     for key, value in table.items():
         try:
-            json.dumps(value, allow_nan=False)
+            json.dumps(value, allow_nan=False, default=_note)
         except (TypeError, ValueError):
             raise ValueError(
-                f"{key} = {value!r} must be finite numbers, text, true or false."
+                f"{key} = {value!r} must be finite numbers, text, true, false or functions."
             ) from None

@@ -31,6 +31,15 @@ def small_study(**changes):
     return jd.simulate.Study(**settings | changes)
 
 
+def host_study():
+    return jd.simulate.Study(
+        scenario=lambda rng: rng.random(),
+        procedure=lambda data, rng: data + rng.random(),
+        replicates=51,
+        chunk_size=25,
+    )
+
+
 def simulated_test(data, key, n_resamples=199):
     """A Monte Carlo test of one uniform number, whose power at a shift ``s`` is ``level + s``."""
     pvalue = (1 + (uniform(key, n_resamples) >= data[0]).astype(float).sum()) / (n_resamples + 1)

@@ -11,8 +11,8 @@ from pathlib import Path
 import jax
 import pytest
 
-from jdistest.simulate import connect, read_config, run
-from tests.simulate.parts import CONFIG
+from jdistest.simulate import connect, load, load_replicates, read_config, run
+from tests.simulate.parts import CONFIG, host_study
 
 ROOT = Path(__file__).parents[2]
 WORKER = """
@@ -101,6 +101,26 @@ def test_two_processes_resume_after_one_is_killed(config, start, tmp_path):
     assert same_results(config, out) and last_run(out)["processes"] == 2
 
 
+HOST_WORKER = """
+import sys
+import jdistest as jd
+from tests.simulate.parts import host_study
+
+jd.simulate.connect(sys.argv[2], 2, int(sys.argv[3]))
+jd.simulate.run(host_study(), sys.argv[1])
+"""
+
+
+def test_two_processes_divide_and_resume_the_work_of_the_host(start, tmp_path):
+    whole = run(host_study(), tmp_path)
+    expected = load_replicates(tmp_path, 0)
+    (tmp_path / "chunks/0000/0000000025.npz").unlink()
+    address = loopback()
+    for process in [start("-c", HOST_WORKER, tmp_path, address, index) for index in range(2)]:
+        assert process.wait(300) == 0, process.stderr.read()
+    assert load(tmp_path) == whole and (load_replicates(tmp_path, 0) == expected).all()
+
+
 def test_a_refusal_stops_both_processes(config, start, tmp_path):
     (tmp_path / "results.csv").write_text("mine")
     for _, log, status in command_on_two_processes(start, config, tmp_path):
@@ -121,6 +141,15 @@ def test_the_coordinator_listens_on_its_own_address_alone(joined, monkeypatch):
     connect("127.0.0.1:7300")
     assert [options["coordinator_bind_address"] for _, options in joined] == ["127.0.0.1:7300"] * 2
     assert [options["cluster_detection_method"] for _, options in joined] == ["deactivate", "slurm"]
+
+
+@pytest.mark.parametrize(("visible", "cards"), [("4,5", [0, 1, 0, 1]), ("3", [0, 0, 0, 0])])
+def test_each_process_takes_one_card(joined, monkeypatch, visible, cards):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    monkeypatch.delenv("JAX_LOCAL_DEVICE_IDS", raising=False)
+    for process_id in range(4):
+        connect("127.0.0.1:7300", 4, process_id)
+    assert [options["local_device_ids"] for _, options in joined] == [[each] for each in cards]
 
 
 @pytest.mark.parametrize(

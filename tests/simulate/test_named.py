@@ -12,10 +12,10 @@ from scipy import stats
 
 import jdistest as jd
 from jdistest.simulate import Study, load_replicates, read_config, run, scores
+from jdistest.simulate.cell import stage_cell
 from jdistest.simulate.populations import FAR, departed, shaped
 from jdistest.simulate.procedures import PROCEDURES
 from jdistest.simulate.scenarios import SCENARIOS
-from jdistest.simulate.trial import stage_cell
 
 ROOT = Path(__file__).parents[2]
 CONFIGS = sorted((ROOT / "configs").glob("*.toml"))

@@ -7,7 +7,7 @@ import pytest
 
 import jdistest as jd
 from jdistest.simulate import devices, load_replicates, run
-from jdistest.simulate.trial import stage_cell
+from jdistest.simulate.cell import stage_cell
 from tests.reference import simulate as reference
 from tests.simulate.parts import shifted, simulated_test, small_study, uniform
 from tests.test_transforms import faults_on_cuda
@@ -103,6 +103,18 @@ def test_a_shared_null_is_simulated_outside_the_replicates():
     shared = stage_cell(small_study(procedure=simulated_test), {"shift": 0.0})
     fresh = stage_cell(small_study(procedure=simulated_test, share_null=False), {"shift": 0.0})
     assert makes_null(shared.shared) and not makes_null(shared.each) and makes_null(fresh.each)
+
+
+@pytest.mark.parametrize(
+    ("scenario", "procedure", "shared"),
+    [
+        ({"name": "regression", "samples": 200, "design": "fresh"}, "regression_test", False),
+        ({"name": "discrete", "samples": 200, "domain_size": 50}, "uniformity_test", True),
+    ],
+)
+def test_a_null_is_shared_only_where_that_saves_work(scenario, procedure, shared):
+    study = jd.simulate.Study(scenario=scenario, procedure=procedure, replicates=10)
+    assert ("reject:strict" in stage_cell(study, {}).dtypes) == shared
 
 
 def test_a_null_too_small_to_stand_for_all_is_not_shared():

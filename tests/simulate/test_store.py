@@ -7,10 +7,11 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from jdistest.simulate import load, load_replicates, read_config, run
-from tests.simulate.parts import describe, small_study
+from jdistest.simulate import load, load_replicates, read_config, run, store
+from tests.simulate.parts import describe, shifted, small_study
 
 VERSION_1 = Path(__file__).parent / "format_1"
 
@@ -147,6 +148,55 @@ def test_a_folder_of_format_1_opens_and_resumes(tmp_path):
     (folder / "results.csv").unlink()
     assert run(read_config(folder / "study.toml"), folder) == stored
     assert (folder / "results.csv").read_bytes().splitlines() == table.splitlines()
+
+
+def test_any_flipped_bit_is_seen_or_harmless(tmp_path):
+    chunk = np.rec.fromarrays([np.arange(3.0)], names="value")
+    store.write_chunk(tmp_path, 0, chunk, "digest")
+    content = (path := tmp_path / "0000000000.npz").read_bytes()
+    for place in [*range(70), *range(len(content) - 150, len(content))]:
+        for bit in 1, 8, 64:
+            path.write_bytes(content[:place] + bytes([content[place] ^ bit]) + content[place + 1 :])
+            assert [each.tolist() for each, _ in store.read_chunks(tmp_path)] in (
+                [],
+                [chunk.tolist()],
+            )
+
+
+@pytest.mark.parametrize("first", [0, 200, 300])
+def test_part_of_a_row_is_never_loaded_as_the_whole(tmp_path, first):
+    run(small_study(), tmp_path)
+    (tmp_path / f"chunks/0001/{first:010d}.npz").write_bytes(b"PK")
+    with pytest.raises(ValueError, match=f"only {first} of 400"):
+        load_replicates(tmp_path, 1)
+    assert len(load_replicates(tmp_path, 0)) == 400
+
+
+def test_a_row_that_an_earlier_release_left_unfinished_starts_again(tmp_path):
+    folder = shutil.copytree(VERSION_1, tmp_path / "study")
+    (folder / "chunks/0001/0000000020.npz").unlink()
+    before = chunk_times(folder)
+    run(read_config(folder / "study.toml"), folder)
+    kept = before.items() & chunk_times(folder).items()
+    assert sorted(path.parent.name for path, _ in kept) == ["0000", "0000"]
+    assert len(load_replicates(folder, 1)) == 40
+
+
+def test_a_search_does_not_mix_sizes_from_two_programs(tmp_path):
+    study = small_study(
+        scenario=lambda key, samples: shifted(key, samples / 100),
+        procedure=lambda data: {"enough": data[0] > 1},
+        grid={},
+        search={"outcome": "enough"},
+    )
+    results = run(study, tmp_path)
+    lost, *others = sorted(tmp_path.glob("chunks/*"))
+    store.clear(lost)
+    for cell in others:
+        stale = load_replicates(tmp_path, 0, int(cell.name[5:]))
+        stale["enough"][::10] ^= True
+        store.write_chunk(cell, 0, stale, "an earlier program")
+    assert run(study, tmp_path) == results
 
 
 def test_a_later_format_is_refused(tmp_path):

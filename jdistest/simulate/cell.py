@@ -1,0 +1,91 @@
+"""From a cell's settings to its two functions, checked and placed on the device or the host."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from jdistest.simulate.host import Hosted, place
+from jdistest.simulate.procedures import named_procedure, procedure_options
+from jdistest.simulate.scenarios import SCENARIOS
+from jdistest.simulate.settings import explain, require_known
+from jdistest.simulate.staging import Staged
+from jdistest.simulate.study import Study, function_name
+from jdistest.simulate.trial import RANDOM, Trial, keywords
+
+
+def stage_cell(study: Study, settings: dict[str, Any]) -> Staged | Hosted:
+    """Check and trace the cell that has these grid settings. Nothing is kept."""
+    try:
+        return _stage_cell(study, settings)
+    except (ValueError, TypeError) as error:
+        if study.has_functions:
+            raise  # the traceback leads to the user's own code
+        where = f" (in the cell {describe(settings)})" if settings else ""
+        raise ValueError(explain(error) + where) from None
+
+
+def describe(settings: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in settings.items())
+
+
+def _stage_cell(study: Study, settings: dict[str, Any]) -> Staged | Hosted:
+    settings = dict(settings)
+    scenario, for_scenario = _chosen("scenario", study.scenario, settings)
+    procedure, for_procedure = _chosen("procedure", study.procedure, settings)
+    if not callable(scenario):
+        require_known("scenario", scenario, SCENARIOS)
+        draws_with = list(SCENARIOS[scenario].model_fields)
+    else:
+        draws_with = keywords(scenario, settings)
+    runs_with = (
+        keywords(procedure, settings) if callable(procedure) else procedure_options(procedure)
+    )
+    for name, value in settings.items():
+        require_known("setting", name, {*draws_with, *runs_with} - {*RANDOM})
+        if name in for_scenario or name in for_procedure:
+            raise ValueError(f"{name} is both fixed and varied; set it in one place.")
+        if name in draws_with:
+            for_scenario[name] = value
+        if name in runs_with:
+            for_procedure[name] = value
+
+    facts = None if callable(scenario) else SCENARIOS[scenario](**for_scenario)
+    draw = partial(scenario, **for_scenario) if facts is None else facts.draw
+    if callable(procedure):
+        analyse = partial(procedure, **for_procedure)
+    else:
+        analyse = named_procedure(procedure, for_procedure, facts)
+    if not {"key", "rng"} & {*keywords(draw)}:
+        raise ValueError(
+            "the scenario needs a parameter named key, to draw each replicate with in JAX, or one "
+            "named rng, for NumPy."
+        )
+
+    # Cells that differ only in the procedure see the same data, which sharpens comparisons.
+    cell = [for_scenario, for_procedure]
+    roots: list[list[Any]] = [["data", for_scenario], ["null", cell], ["analysis", cell]]
+    words = np.stack([_key_words([str(study.seed), *root]) for root in roots])
+    trial = Trial(study, draw, analyse, words, _key_words([str(study.seed)]))
+    return place(trial) if callable(scenario) or callable(procedure) else trial.stage()
+
+
+def _chosen(role: str, given: Any, settings: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """A function or a name, which the grid may set, and its fixed options."""
+    if callable(given):
+        return given, {}
+    options = dict(given)
+    name = settings.pop(role, options.pop("name", None))
+    if name is None:
+        raise ValueError(f"the {role} has no name; add one to its table.")
+    return name, options
+
+
+def _key_words(identity: Any) -> np.ndarray:
+    """A key that depends on the settings' values, and not on their order or their place."""
+    plain = json.loads(json.dumps(identity, default=function_name), parse_int=float)
+    text = json.dumps(plain, sort_keys=True)
+    return np.frombuffer(hashlib.sha256(text.encode()).digest()[:8], "<u4").astype(np.uint32)

@@ -1,0 +1,92 @@
+"""From what a procedure returns to named scalars, traced or on the host."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jdistest.core.execution import AnyArray, xp
+from jdistest.core.results import Result, TestResult, rejects
+from jdistest.simulate.intervals import LENIENT, PVALUE, STRICT, Z, tabulated
+from jdistest.simulate.settings import require_known
+from jdistest.simulate.study import Study
+
+FEWEST_IN_TAIL = 10  # with fewer, one null says too little about the test to stand for all
+NUMBERS = (jax.Array, np.ndarray, np.generic, int, float)
+RESULT_FIELDS = ("estimate", "score", "tie", "valid")  # what is worth averaging in other results
+
+
+def is_test(answer: Any) -> bool:
+    """Whether it is one of our tests' results, or one with a p-value from NumPy, as SciPy's."""
+    pvalue = getattr(answer, "pvalue", None)
+    return isinstance(answer, TestResult) or isinstance(pvalue, float | np.floating | np.ndarray)
+
+
+def can_share(named: dict[str, Any], level: float) -> bool:
+    """Whether there are tests, each with enough null draws beyond its critical value."""
+    tests = [value for value in named.values() if isinstance(value, TestResult)]
+    in_tail = [(test.n_resamples + 1) * level for test in tests if test.n_resamples]
+    return bool(tests) and min(in_tail, default=math.inf) >= FEWEST_IN_TAIL * (1 - 1e-9)
+
+
+def by_name(answer: Any) -> dict[str, Any]:
+    if is_test(answer):
+        return {"reject": answer}
+    if isinstance(answer, Result):
+        return {name: getattr(answer, name) for name in RESULT_FIELDS if hasattr(answer, name)}
+    answer = answer._asdict() if hasattr(answer, "_asdict") else answer
+    return dict(answer) if isinstance(answer, Mapping) else {"value": answer}
+
+
+def outcomes_of(
+    named: dict[str, Any], study: Study, shared: bool, like: Any
+) -> dict[str, AnyArray]:
+    """Named scalars. A test becomes its rejection, and anything not finite voids the replicate."""
+    outcomes: dict[str, AnyArray] = {}
+    valid = xp.asarray(True, like=like)
+    for name, value in named.items():
+        if not isinstance(name, str) or not name.isidentifier():
+            raise ValueError(f"the outcome {name!r} needs a name of letters, digits and _.")
+        if is_test(value):
+            outcomes |= _rejections(name, value, study.level, shared)
+            valid &= getattr(value, "valid", True)
+        elif not isinstance(value, NUMBERS) or np.ndim(value) or np.iscomplexobj(value):
+            raise ValueError(
+                f"the outcome {name!r} must be one real number, a flag or a test's result, got "
+                f"{value!r}; return a dict with a name for each number."
+            )
+        elif name == "valid":
+            valid &= xp.asarray(value, bool, like=like)
+        else:
+            is_float = jnp.issubdtype(jnp.result_type(value), jnp.floating)
+            outcomes[name] = xp.asarray(value, float if is_float else None, like=like)
+    if not outcomes:
+        raise ValueError("the procedure gave no outcome; return a number or a dict of numbers.")
+    for name in study.outcomes:
+        require_known("outcome", name, tabulated(outcomes))
+    if study.outcomes:
+        outcomes = {k: v for k, v in outcomes.items() if k.partition(":")[0] in study.outcomes}
+    for value in outcomes.values():
+        valid &= xp.isfinite(value, like=like)
+    return outcomes | {"valid": valid}
+
+
+def _rejections(name: str, test: Any, level: float, shared: bool) -> dict[str, AnyArray]:
+    if np.ndim(test.pvalue):
+        raise ValueError(f"the test got a batch of shape {test.pvalue.shape}; draw one data set.")
+    is_ours = isinstance(test, TestResult)
+    if is_ours and not test.can_reject(level):
+        raise ValueError(
+            f"n_resamples={test.n_resamples:,} is too few ever to reject at level {level:g}; "
+            f"use {math.ceil(10 / level) - 1:,} or so."
+        )
+    levels = {name: level}
+    if is_ours and shared and test.n_resamples:
+        # The true level of a critical value from B draws has the variance level (1 - level) / B.
+        slack = Z * math.sqrt(level * (1 - level) / test.n_resamples)
+        levels |= {name + STRICT: level - slack, name + LENIENT: level + slack}
+    rejections = {field: rejects(test.pvalue, each) for field, each in levels.items()}
+    return rejections | {name + PVALUE: test.pvalue}
