@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from jdistest.core.execution import is_traced
-from jdistest.simulate.source import source_digest
+from jdistest.simulate.source import mentions, source_digest
 from jdistest.simulate.staging import LEAST_CELLS, Program, Staged, stage
 from jdistest.simulate.trial import Trial, keywords
 
@@ -120,7 +120,7 @@ class Hosted:
                     table[row] = self._on_host(number, data)
                 is_last = number == numbers[-1]
                 if self.analysis and waiting and (is_last or len(waiting) == self.analysis.width):
-                    table[list(waiting)] = list(map(tuple, self.analysis([*waiting.values()])))
+                    table[list(waiting)] = [*self._on_device(self.analysis, [*waiting.values()])]
                     waiting.clear()
         return table
 
@@ -131,6 +131,15 @@ class Hosted:
         for first in range(0, len(numbers), width := self.drawing.width):
             rows = [[np.uint32(number)] for number in numbers[first : first + width]]
             yield from map(self.drawing.layout.filled, self.drawing(rows))
+
+    def _on_device(self, analysis: OnDevice, rows: list[list[Any]]) -> Iterator[tuple[Any, ...]]:
+        """A replicate that is invalid when traced, as with labels from 1, is tried on the host."""
+        for (number, *leaves), found in zip(rows, analysis(rows), strict=True):
+            outcomes = tuple(found)
+            if not dict(zip(self.dtypes, found, strict=True))["valid"]:
+                with suppress(ValueError), np.errstate(all="ignore"):
+                    outcomes = self._on_host(number, analysis.layout.filled(leaves))
+            yield outcomes
 
     def _on_host(self, number: int, data: Any) -> tuple[Any, ...]:
         share = bool(self.analysis and self.trial.shares_null)
@@ -178,7 +187,7 @@ def _drawing(trial: Trial) -> OnDevice | None:
     staged = _traced(trial.draw, lambda: stage(draw, trial.words))
     if staged is None or source_digest(layouts[0].leaves) != source_digest(layouts[1].leaves):
         return None
-    if not staged.varies:
+    if not staged.varies and mentions(trial.draw, r"(?i)random|rng|rvs|seed"):  # not fixed data
         raise ValueError(
             f"the scenario does not use key, so every replicate would be the same. {USE_RNG}"
         )

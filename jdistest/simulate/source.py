@@ -1,6 +1,7 @@
 """A digest of Python functions that JAX cannot trace: their code and all that it refers to."""
 
 import hashlib
+import re
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -27,6 +28,11 @@ def source_digest(value: Any) -> str:
     for part in _parts(value, (), {}):
         digest.update(hashlib.sha256(part if isinstance(part, bytes) else part.encode()).digest())
     return digest.hexdigest()
+
+
+def mentions(value: Any, pattern: str) -> bool:
+    """Whether a name or a string in a function, or in anything that it refers to, matches."""
+    return any(isinstance(part, str) and re.search(pattern, part) for part in _parts(value, (), {}))
 
 
 def _parts(value: Any, names: tuple[str, ...], seen: dict[Any, Any]) -> Iterator[str | bytes]:

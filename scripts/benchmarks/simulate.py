@@ -13,6 +13,7 @@ from jdistest.core.categorical import alias_table, draw
 from scripts.harness import in_turns, peak_gigabytes, seconds
 
 ROWS, SYMBOLS, DRAWS, RESAMPLES = 200, 50_000, 2000, 9999
+HOSTED = 5000
 X = np.random.default_rng(0).random(ROWS)
 ZIPF = 1 / np.arange(1, SYMBOLS + 1) / np.sum(1 / np.arange(1, SYMBOLS + 1))
 FAULTY = ZIPF ** (1 / 1.05) / np.sum(ZIPF ** (1 / 1.05))
@@ -27,6 +28,19 @@ def _run(scenario: Any, procedure: Any, replicates: int) -> Callable[[], Any]:
             return jd.simulate.run(study, folder).rows
 
     return run
+
+
+def on_the_host() -> Iterator[str]:
+    """SciPy's t-test on NumPy's draws, 5,000 replicates, beside the same in a bare loop."""
+    from scipy import stats
+
+    def draw_rows(rng: np.random.Generator) -> np.ndarray:
+        return rng.normal(size=ROWS)
+
+    test, rng = partial(stats.ttest_1samp, popmean=0), np.random.default_rng(0)
+    ours = seconds(_run(draw_rows, test, HOSTED), 1)
+    bare = seconds(lambda: [test(draw_rows(rng)).pvalue for _ in range(HOSTED)], 1)
+    yield f"{ours:.2f} s, against {bare:.2f} s"
 
 
 def _normal(key: jax.Array) -> jax.Array:

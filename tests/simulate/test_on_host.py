@@ -11,6 +11,9 @@ import pytest
 from scipy import stats
 
 import jdistest as jd
+from jdistest.core.data import read_data
+from jdistest.core.domains import on_range
+from jdistest.core.execution import is_traced
 from jdistest.simulate import Study, load, load_replicates, run
 from jdistest.simulate.cell import stage_cell
 from jdistest.simulate.source import source_digest
@@ -119,6 +122,16 @@ def test_data_that_the_device_cannot_batch_are_analysed_on_the_host(scenario, me
     study = Study(scenario=scenario, procedure=lambda data: 1.0 * data.sum(), replicates=300)
     (row,) = run(study).rows
     assert abs(row["value"] - mean) < row["value_upper"] - row["value_lower"]
+
+
+def test_numpys_data_get_the_answer_of_a_plain_call():
+    def face(roll):
+        return {"face": on_range(read_data(roll), 6).symbols[0], "valid": not is_traced(roll)}
+
+    (row,) = run(
+        Study(scenario=lambda rng: rng.integers(8, size=1), procedure=face, replicates=200)
+    ).rows
+    assert 30 < row["invalid"] < 70 and row["face"] == pytest.approx(2.5, abs=0.5)
 
 
 def test_outcomes_on_the_host_keep_their_values_and_names():
