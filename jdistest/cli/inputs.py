@@ -232,6 +232,9 @@ class Inputs:
         counts = None if count_column is None else table.counts(count_column)
         rows = table.complete(columns, counts)
         self.rows_used += len(rows)
+        for column in columns:
+            if column.dtype == pl.String and (twins := _twins(column)):
+                self.notes.append(f"{column.name!r} has both {twins}; they count as two labels.")
         if lost := len(table.rows) - len(rows):
             self.rows_dropped += lost
             gaps = table.gaps(columns if counts is None else [*columns, counts])
@@ -277,6 +280,15 @@ def _as_label(text: str) -> int | float | str:
     if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text):
         return int(text)
     return float(text) if re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d+|(\.\d+)?e-\d+)", text) else text
+
+
+def _twins(labels: pl.Series) -> str | None:
+    """Two labels that differ only in case, width or a final full stop."""
+    distinct = labels.drop_nulls().unique().sort()
+    plain = distinct.str.normalize("NFKC").str.to_lowercase().str.strip_suffix(".")
+    if (repeated := plain.filter(plain.is_duplicated())).is_empty():
+        return None
+    return "{!r} and {!r}".format(*distinct.filter(plain == repeated[0]))
 
 
 def _is_prose(table: Table, name: str) -> bool:

@@ -119,6 +119,12 @@ def test_totals_of_rounded_measurements_are_found(save, rng, footer):
         inputs().tally(save(text), "name", None)
 
 
+def test_labels_that_nearly_agree_are_named(save):
+    reader = inputs()
+    assert len(reader.tally(save(lines("k yes no Yes. no")), "k", None)) == 3
+    assert reader.notes == ["'k' has both 'Yes.' and 'yes'; they count as two labels."]
+
+
 def test_probabilities_may_halve(save):
     path = save(lines("k,p a,0.125 b,0.125 c,0.25 d,0.5"))
     assert inputs().reference(str(path), "k")["d"] == 0.5
@@ -181,9 +187,11 @@ def test_a_guessed_encoding_is_named_and_can_be_overruled(save, encoding, labels
     assert set(told) == set(labels.encode(encoding).decode("latin-1").split(" "))
 
 
-@pytest.mark.parametrize("cell", ["charset=windows-1252", "<meta/charset=koi8-r>"])
+@pytest.mark.parametrize(
+    "cell", ["charset=windows-1252", "<meta/charset=koi8-r>", "\x1b[32mok\x1b[0m"]
+)
 def test_utf_8_is_utf_8(save, cell):
-    for reader in inputs(), inputs(encoding="cp1251"):
+    for reader in inputs(), inputs(encoding=None if "\x1b" in cell else "cp1251"):
         assert reader.tally(save(lines(f"k {cell} é")), "k", None) == {cell: 1, "é": 1}
         assert not reader.notes
 
@@ -218,6 +226,12 @@ def test_measurements_are_no_labels(save):
     with pytest.raises(ValueError, match="looks like measurements"):
         require_labels(inputs().tally(save(lines("v 0.31 1.72 0.95 2")), "v", None), "v")
     assert require_labels(inputs().tally(save(lines("v 0.5 1 0.5 1")), "v", None), "v")
+
+
+@pytest.mark.parametrize("what", ["entropy", "distance --other-column w"])
+def test_estimates_refuse_measurements(save, command, what):
+    path = save(lines("v,w 0.31,5.2 1.72,6.9 0.95,5.5"))
+    assert "looks like measurements" in command(f"estimate {what} {path} --column v").err
 
 
 def test_dropped_rows_follow_the_verdict(save, command):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from typing import Any
 
 import polars as pl
 
@@ -39,11 +40,16 @@ def likely_decimal(head: pl.DataFrame, separator: str | None) -> str | None:
     return ("," if shown == [","] else None) if separator == ";" else None if "," in shown else "."
 
 
-def are_numbers(cells: pl.Series) -> bool:
-    """Whether most cells are numbers, or are distinct and start like one, as "5.2 kg" does."""
+def to_values(cells: pl.Series, dates: str | None, decimal: str | None, likely: str | None) -> Any:
+    """Dates, numbers or labels. Cells that are distinct and start like numbers, as "5.2 kg" does,
+    count as numbers, and so are refused."""
+    if (times := to_dates(cells, dates)) is not None:
+        return times
     text = _without_missing(cells.drop_nulls().gather_every(len(cells) // 10**5 + 1)).drop_nulls()
     plain = text.str.contains(r"^[-+−]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?$").sum()
-    return 2 * max(plain, text.filter(text.str.contains(r"^\W*\d")).n_unique()) > len(text)
+    if 2 * max(plain, text.filter(text.str.contains(r"^\W*\d")).n_unique()) > len(text):
+        return to_numbers(cells, decimal, likely)
+    return to_labels(cells, decimal or likely, None)
 
 
 def to_numbers(cells: pl.Series, decimal: str | None, likely: str | None) -> pl.Series:

@@ -68,7 +68,8 @@ def _text(path: Path, wanted: Sequence[str], encoding: str | None, copy: Path) -
         sample = file.read(SAMPLE_BYTES)
     fits = chardet.detect_all(sample, True, max_bytes=SAMPLE_BYTES, include_encodings=ENCODINGS)
     found = max(fits, key=lambda fit: fit["confidence"] * PRIOR.get(fit["encoding"] or "", 1))
-    guess = (found["encoding"] or "").lower()
+    is_unknown = found["mime_type"] == "application/octet-stream"  # as control characters make it
+    guess = (found["encoding"] or "ascii" * is_unknown).lower()
     used = "utf-8-sig" if "utf-8" in guess else encoding or guess.replace("ascii", "utf-8")
     if not used:
         raise ValueError(f"this is not CSV, but {found['mime_type']}; save it as CSV in UTF-8.")

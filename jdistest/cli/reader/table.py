@@ -37,7 +37,7 @@ def open_table(path: Path, wanted: Sequence[str], reading: Reading) -> Iterator[
             grid = open_grid(path, wanted, reading.sheet, reading.encoding, Path(scratch, "csv"))
             yield Table(grid, reading)
         except UnicodeError:
-            raise ValueError("it mixes text encodings, or needs another --encoding.") from None
+            raise ValueError("it is not text in one encoding; save it as CSV in UTF-8.") from None
         except Exception as error:  # while opening, each format's library raises its own kinds
             is_ours = grid and not isinstance(error, pl.exceptions.PolarsError)
             if is_ours or isinstance(error, ValueError) or getattr(error, "errno", None):
@@ -81,10 +81,8 @@ class Table:
         return self._read(name, cells.to_numbers, self._reading.decimal, self._likely)
 
     def values(self, name: str) -> pl.Series:
-        """Dates, numbers or labels, whichever most of the cells are."""
-        if (dates := self._read(name, cells.to_dates, self._reading.date_format)) is not None:
-            return dates
-        return self.numbers(name) if self._read(name, cells.are_numbers) else self.labels(name)
+        reading = self._reading
+        return self._read(name, cells.to_values, reading.date_format, reading.decimal, self._likely)
 
     def counts(self, name: str, *, signed: bool = False) -> pl.Series:
         """Whole numbers, from 0 up unless ``signed``."""
@@ -126,7 +124,7 @@ class Table:
             numbers = _collect(self._grid.cells.select(every))[self.rows].get_columns()
         return total_below(numbers)
 
-    def _read(self, name: str, convert: Callable[..., Any], *options: Any) -> Any:
+    def _read(self, name: str, convert: Callable[..., Any], *options: Any) -> pl.Series:
         index = position(self.names, name)
         column = _collect(self._grid.cells.select(self._cell(str(index)))).to_series()
         column = column if len(column) == len(self.rows) else column.gather(self.rows)
@@ -134,11 +132,10 @@ class Table:
             if not self._grid.separator and column.dtype == pl.String:
                 advice = "was never computed; open the workbook in a spreadsheet and save it."
                 cells.refuse(column, column == cells.UNCOMPUTED, advice)
-            read = convert(column, *options)
+            return convert(column, *options).alias(name)
         except cells.BadCell as bad:
             where = f"row {self._row_number(bad.args[1])}, column {self.names[index]!r}"
             raise ValueError(f"{where}: {bad.args[0]}") from None
-        return read.alias(name) if isinstance(read, pl.Series) else read
 
     def _cell(self, key: str) -> pl.Expr:
         if self._schema[key].is_numeric():

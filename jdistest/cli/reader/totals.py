@@ -24,7 +24,7 @@ def _sums_those_above(column: pl.Series, fewest: int) -> pl.Series:
     grand = ((above - 2 * column).abs() <= slack) & sums.any()  # below subtotals
     is_last = column.cum_count() > 0.9 * column.count()  # a row of means may follow
     is_precise = ((above - column).abs() < 1e-9 * size) & (size.round(2) != size)  # so no chance
-    stands_out = (size == size.max()) & size.is_unique()
+    stands_out = (largest := size == size.max()) & (largest.sum() == 1)
     return (is_last & (sums | grand) & (stands_out | is_precise)).fill_null(False)
 
 
