@@ -103,7 +103,7 @@ def distance(
     Example: jdistest estimate distance examples/data/doctor_visits.csv --column visits
     --count-column people --reference 'geom(0.26, -1)'
     """
-    from jdistest.cli.inputs import require_labels
+    from jdistest.cli.labels import require_labels
 
     second_sample = other, other_column, other_count_column, by
     if (reference is None) != any(second_sample):
@@ -138,7 +138,7 @@ def _counts(
     fingerprint: bool,
     observations: bool,
 ) -> Any:
-    from jdistest.cli.inputs import require_labels
+    from jdistest.cli.labels import require_labels
 
     if fingerprint:
         return jd.Fingerprint(run.inputs.tally_numbers(file, column, count_column))

@@ -1,6 +1,5 @@
 """From the command's files to the library's data and distributions."""
 
-import re
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -12,13 +11,18 @@ from typing import IO, Any
 import numpy as np
 import polars as pl
 
+from jdistest.cli.distributions import SCIPY_CALL, from_call, from_table, is_prose
+from jdistest.cli.labels import (
+    as_label,
+    label_array,
+    near_twins,
+    require_few_labels,
+    require_one_spelling,
+)
 from jdistest.cli.reader.formats import MAX_BYTES
-from jdistest.cli.reader.header import UNNAMED_INDEX, has_columns, position
 from jdistest.cli.reader.table import MAX_ROWS, Reading, Table, open_table
 
-MAX_LABELS = 2_000_000
 MAX_COMPANIONS = 20  # columns searched for the other half of a frequency table
-SCIPY_CALL = re.compile(r"\s*(\w+)\((.*)\)\s*")
 
 
 class Inputs:
@@ -59,20 +63,20 @@ class Inputs:
         rows = self._complete(table, [values], count_column)
         weight = pl.col("1").cast(pl.Float64).sum() if count_column else pl.len()
         totals = rows.group_by("0").agg(weight).sort("0")
-        _require_few_labels(len(totals), column)
+        require_few_labels(len(totals), column)
         if not count_column and len(totals) == len(rows) > 1 and len(table.names) > 1:
             self.notes.append(
                 f"Each value of {column!r} occurs once. If this is a frequency table, "
                 "name its counts with --count-column."
             )
-        return {_as_label(str(value)): int(count) for value, count in totals.iter_rows()}
+        return {as_label(str(value)): int(count) for value, count in totals.iter_rows()}
 
     def require_observations(self, path: Path, column: str) -> None:
         """Ask about a table of names and abundances, if ``column`` is one of those two."""
 
         def holds(table: Table, name: str) -> str | None:
             with suppress(ValueError):
-                if _is_prose(table, name):
+                if is_prose(table, name):
                     return "names" if table.labels(name).drop_nulls().is_unique().all() else None
                 counts = table.counts(name).drop_nulls()
                 return None if (counts.diff()[1:] == 1).all() else "counts"  # not row numbers
@@ -118,7 +122,7 @@ class Inputs:
             rows = self._complete(table, [table.labels(x), table.labels(y)], count_column)
             weight = pl.len() if count_column is None else pl.col("2").sum()
             totals = rows.group_by("0", "1").agg(weight.alias("2")).sort("0", "1")
-            labels = [_label_array(totals[key], name) for key, name in (("0", x), ("1", y))]
+            labels = [label_array(totals[key], name) for key, name in (("0", x), ("1", y))]
         return [*labels, totals["2"].to_numpy()]
 
     def measurements(self, path: Path, xs: Sequence[str], y: str) -> list[np.ndarray]:
@@ -179,24 +183,9 @@ class Inputs:
         probabilities for each distribution. An empty cell is a probability of zero.
         """
         if SCIPY_CALL.fullmatch(source) and not Path(source).exists():
-            return {source.strip(): _frozen(source)}
+            return {source.strip(): from_call(source)}
         with self._open(Path(source), [column], sheet=None, no_totals=True) as table:
-            names = [name for name in table.names if name]
-            if names[0] == UNNAMED_INDEX and not _holds_probabilities(table, names[1]):
-                names.pop(0)  # mere row numbers
-            key = names.pop(position(names, column) if has_columns(names, [column]) else 0)
-            names = [name for name in names if not _is_prose(table, name)]
-            if not names:
-                raise ValueError("it needs a column of labels and a column of probabilities.")
-            masses = [table.numbers(name).fill_null(0) for name in names]
-            rows = table.complete([table.labels(key), *masses])
-            if (repeated := rows["0"].is_duplicated()).any():
-                raise ValueError(f"the label {rows['0'].filter(repeated)[0]!r} has two rows.")
-        labels = [_as_label(label) for label in rows["0"]]
-        masses = rows.get_columns()[1:]
-        return {
-            n: dict(zip(labels, mass, strict=True)) for n, mass in zip(names, masses, strict=True)
-        }
+            return from_table(table, column)
 
     def reference(self, source: str, column: str) -> Any:
         found = self.distributions(source, column)
@@ -233,37 +222,13 @@ class Inputs:
         rows = table.complete(columns, counts)
         self.rows_used += len(rows)
         for column in columns:
-            if column.dtype == pl.String and (twins := _twins(column)):
+            if column.dtype == pl.String and (twins := near_twins(column)):
                 self.notes.append(f"{column.name!r} has both {twins}; they count as two labels.")
         if lost := len(table.rows) - len(rows):
             self.rows_dropped += lost
             gaps = table.gaps(columns if counts is None else [*columns, counts])
             self.dropped.append(f"Dropped {lost:,} of {len(table.rows):,} rows: {gaps}.")
         return rows
-
-
-def require_labels(tally: dict[Any, int], column: str) -> dict[Any, int]:
-    """Refuse a tally of fractional numbers that seldom repeat, where only labels make sense."""
-    is_fractional = any(isinstance(label, float) for label in tally)
-    alone = sum(count == 1 and not isinstance(label, str) for label, count in tally.items())
-    if is_fractional and 2 * alone > sum(tally.values()):
-        raise ValueError(
-            f"{column!r} looks like measurements, as its fractional values seldom repeat, but this "
-            "command is for labels. Round or bin the values first; or if each is a label, give a "
-            "frequency table with --count-column."
-        )
-    return tally
-
-
-def require_one_spelling(first: Collection[Any], second: Collection[Any]) -> None:
-    """Refuse two sets of labels that overlap only if case is ignored, as TRUE and True do."""
-    if set(first).isdisjoint(second):
-        spellings = {str(label).casefold(): label for label in first}
-        for label in second:
-            if (twin := spellings.get(str(label).casefold())) is not None:
-                raise ValueError(
-                    f"one side has the label {twin!r} and the other {label!r}; spell them alike."
-                )
 
 
 def _spool(path: Path) -> IO[bytes]:
@@ -275,66 +240,7 @@ def _spool(path: Path) -> IO[bytes]:
     return out
 
 
-def _as_label(text: str) -> int | float | str:
-    """A number if that is how it would be typed, so that 10 sorts after 9 and 007 stays."""
-    if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text):
-        return int(text)
-    return float(text) if re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d+|(\.\d+)?e-\d+)", text) else text
-
-
-def _twins(labels: pl.Series) -> str | None:
-    """Two labels that differ only in case, width or a final full stop."""
-    distinct = labels.drop_nulls().unique().sort()
-    plain = distinct.str.normalize("NFKC").str.to_lowercase().str.strip_suffix(".")
-    if (repeated := plain.filter(plain.is_duplicated())).is_empty():
-        return None
-    return "{!r} and {!r}".format(*distinct.filter(plain == repeated[0]))
-
-
-def _is_prose(table: Table, name: str) -> bool:
-    """Whether no cell even resembles a number, as in a column of remarks."""
-    return not table.labels(name).str.contains(r"^\W*\d").any()
-
-
 def _repeated(frame: pl.DataFrame, counts: pl.Series) -> pl.DataFrame:
     if not 0 < (total := counts.cast(pl.Float64).sum()) <= MAX_ROWS:
         raise ValueError(f"the counts add up to {total:,.0f}; give 1 to {MAX_ROWS:,} measurements.")
     return frame[np.repeat(np.arange(len(frame)), counts)]
-
-
-def _holds_probabilities(table: Table, name: str) -> bool:
-    return not _is_prose(table, name) and abs(float(table.numbers(name).sum()) - 1) < 0.01
-
-
-def _frozen(source: str) -> Any:
-    from scipy import stats
-
-    name, arguments = SCIPY_CALL.findall(source)[0]
-    family = getattr(stats, name, None)
-    if not isinstance(family, stats.rv_discrete | stats.rv_continuous):
-        raise ValueError(f"{name!r} is no distribution of scipy.stats, such as poisson or norm.")
-    pairs = [each.rpartition("=") for each in arguments.split(",") if each.strip()]
-    try:
-        frozen = family(
-            *(float(value) for key, _, value in pairs if not key),
-            **{key.strip(): float(value) for key, _, value in pairs if key},
-        )
-    except (TypeError, ValueError):
-        frozen = None
-    if frozen is None or np.isnan(frozen.support()).any():
-        scale = "scale=1" * isinstance(family, stats.rv_continuous)
-        takes = ", ".join(filter(None, [family.shapes, "loc=0", scale]))
-        raise ValueError(f"{source} needs numbers in the range of {name}({takes}).")
-    return frozen
-
-
-def _label_array(column: pl.Series, name: str) -> np.ndarray:
-    distinct = column.unique()
-    _require_few_labels(len(distinct), name)
-    codes = column.cast(pl.Enum(distinct)).to_physical().to_numpy()
-    return np.fromiter(map(_as_label, distinct), object)[codes]
-
-
-def _require_few_labels(count: int, column: str) -> None:
-    if count > MAX_LABELS:
-        raise ValueError(f"{column!r} has {count:,} distinct values; the limit is {MAX_LABELS:,}.")

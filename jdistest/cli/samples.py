@@ -29,7 +29,7 @@ def two_samples(
     A name as ``column`` gives two tallies. So does a list of one name, unless that column holds
     measurements; those, and several columns, give two data frames.
     """
-    from jdistest.cli.inputs import require_one_spelling
+    from jdistest.cli.labels import require_one_spelling
 
     elsewhere = any([other, other_column, other_count_column])
     if elsewhere == (by is not None):

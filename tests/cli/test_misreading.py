@@ -12,7 +12,8 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from jdistest.cli.inputs import Inputs, require_labels
+from jdistest.cli.inputs import Inputs
+from jdistest.cli.labels import require_labels
 from jdistest.cli.reader import formats
 from jdistest.cli.reader.table import Reading
 from jdistest.cli.reader.totals import total_below

@@ -1,0 +1,60 @@
+"""Distributions from a SciPy call or from a table of probabilities."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from jdistest.cli.labels import as_label
+from jdistest.cli.reader.header import UNNAMED_INDEX, has_columns, position
+from jdistest.cli.reader.table import Table
+
+SCIPY_CALL = re.compile(r"\s*(\w+)\((.*)\)\s*")
+
+
+def from_table(table: Table, column: str) -> dict[str, Any]:
+    names = [name for name in table.names if name]
+    if names[0] == UNNAMED_INDEX and not _holds_probabilities(table, names[1]):
+        names.pop(0)  # mere row numbers
+    key = names.pop(position(names, column) if has_columns(names, [column]) else 0)
+    names = [name for name in names if not is_prose(table, name)]
+    if not names:
+        raise ValueError("it needs a column of labels and a column of probabilities.")
+    masses = [table.numbers(name).fill_null(0) for name in names]
+    rows = table.complete([table.labels(key), *masses])
+    if (repeated := rows["0"].is_duplicated()).any():
+        raise ValueError(f"the label {rows['0'].filter(repeated)[0]!r} has two rows.")
+    labels = [as_label(label) for label in rows["0"]]
+    masses = rows.get_columns()[1:]
+    return {n: dict(zip(labels, mass, strict=True)) for n, mass in zip(names, masses, strict=True)}
+
+
+def _holds_probabilities(table: Table, name: str) -> bool:
+    return not is_prose(table, name) and abs(float(table.numbers(name).sum()) - 1) < 0.01
+
+
+def is_prose(table: Table, name: str) -> bool:
+    """Whether no cell even resembles a number, as in a column of remarks."""
+    return not table.labels(name).str.contains(r"^\W*\d").any()
+
+
+def from_call(source: str) -> Any:
+    from scipy import stats
+
+    name, arguments = SCIPY_CALL.findall(source)[0]
+    family = getattr(stats, name, None)
+    if not isinstance(family, stats.rv_discrete | stats.rv_continuous):
+        raise ValueError(f"{name!r} is no distribution of scipy.stats, such as poisson or norm.")
+    pairs = [each.rpartition("=") for each in arguments.split(",") if each.strip()]
+    try:
+        frozen = family(
+            *(float(value) for key, _, value in pairs if not key),
+            **{key.strip(): float(value) for key, _, value in pairs if key},
+        )
+    except (TypeError, ValueError):
+        frozen = None
+    if frozen is None or np.isnan(frozen.support()).any():
+        scale = "scale=1" * isinstance(family, stats.rv_continuous)
+        takes = ", ".join(filter(None, [family.shapes, "loc=0", scale]))
+        raise ValueError(f"{source} needs numbers in the range of {name}({takes}).")
+    return frozen
