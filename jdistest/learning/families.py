@@ -269,4 +269,5 @@ def families_from(minimum: int) -> tuple[Family, ...]:
 
         return family._replace(logpmf=logpmf, from_one=False)
 
-    return tuple(cut(each) for each in FAMILIES if not each.inflated) if minimum else FAMILIES
+    plain = {each.name: each for each in FAMILIES if not each.inflated}  # one geometric, from 1
+    return tuple(map(cut, plain.values())) if minimum else FAMILIES

@@ -6,13 +6,15 @@ most ``q(j) <= 1 / (j + 1)``. So if they add up to ``V`` in ``p``, its distance 
 ``V / 2`` is what the tolerant closeness test bets on.
 """
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jdistest.core.numerics import as_float, map_blocks
 from jdistest.core.samplers import split_key
-from jdistest.distance.e_values import EVEN_BETS, Bet, EValue, log_payoffs, place_bets
+from jdistest.distance.e_values import EVEN_BETS, EValue, log_payoffs, place_bets
 from jdistest.distance.payoff import Cells
 from jdistest.distance.thinning import plan_thinnings, thin
 from jdistest.shape.layer_sums import densest_run, layer_shares
@@ -23,6 +25,7 @@ from jdistest.shape.witness import MAX_TOSSES
 # Not tuned: the two-sample bets' 3, times √2 as the samples share one unit of mass, and raised
 # by a quarter as the search over layers asks for more evidence.
 BOLDNESS = 5.3
+ROW = 4096  # cells that are thinned or settled together, which bounds the memory
 
 
 def variation_finding(
@@ -35,7 +38,8 @@ def variation_finding(
     counts = jnp.where(is_countable, counts, 0).astype(int)
     timing, dropping = split_key(key, 2, stream=3)
     plan = plan_thinnings(timing, jnp.minimum(draws, MAX_TOSSES)[None], 1)
-    thinned = thin(dropping, counts[None], plan.dropped_shares)[0, 0]
+    counts = counts.reshape(-1, min(len(counts), ROW))
+    thinned = thin(dropping, counts, jnp.tile(plan.dropped_shares, len(counts))).ravel()
     pairs, rates = adjacent_pairs(thinned, domain_size, overhang=True), jnp.tile(plan.rates, 2)
     bets = jax.tree.map(lambda each: each[EVEN_BETS], place_bets(rates, None, tolerance, BOLDNESS))
 
@@ -45,14 +49,16 @@ def variation_finding(
 
     level, start = pairs.blocks
     is_used = (as_float(start >> level) >= skipped(level)) & (pairs.total > 0)
-    cells = Cells.of([pairs.right, pairs.left], rates, None)
 
-    def settle(bet: Bet) -> tuple[jax.Array, jax.Array]:
-        payoffs = jnp.where(is_used, log_payoffs(cells, bet), 0)
-        sums = [level_sums(jnp.where(pairs.layer & 1 == odd, payoffs, 0)) for odd in (0, 1)]
-        return payoffs, jnp.stack(sums, axis=1).ravel()
+    def settle(pair: tuple[jax.Array, jax.Array]) -> jax.Array:
+        return jax.vmap(partial(log_payoffs, Cells.of(pair, rates, None)))(bets)
 
-    payoffs, sums = map_blocks(settle, bets, len(level))
+    rows = tuple(side.reshape(-1, min(len(side), ROW)) for side in (pairs.right, pairs.left))
+    payoffs = map_blocks(settle, rows, len(EVEN_BETS) * ROW).swapaxes(0, 1)
+    payoffs = jnp.where(is_used[None], payoffs.reshape(len(EVEN_BETS), -1), 0)
+    # The pairs at one offset form a heap of half the size, with the same levels.
+    by_offset = payoffs.reshape(len(EVEN_BETS), -1, 2)
+    sums = jax.vmap(jax.vmap(level_sums, 1, 1))(by_offset).reshape(len(EVEN_BETS), -1)
     levels, stakes = jnp.arange(sums.shape[1], dtype=jnp.int32) // 2, bets.stake[:, None]
     allowance = 0.5 / (skipped(levels)[None] + 1) + 2 * float(jnp.finfo(sums.dtype).eps)
     shares = (bets.prior / bets.prior.sum())[:, None] * layer_shares(pairs, len(levels))[None]

@@ -257,7 +257,7 @@ def test_zero_truncated_counts_are_fitted_with_a_minimum_and_pointed_to_it_witho
     [
         ("poisson", {"mu": 0.1}, 1),
         ("poisson", {"mu": 1000}, 1050),
-        ("geometric", {"p": 0.05, "loc": -1}, 20),
+        ("geometric", {"p": 0.05, "loc": 0}, 20),
         ("binomial", {"n": 12, "p": 0.3}, 4),
         ("negative_binomial", {"n": 0.5, "p": 0.1}, 1),
         ("negative_binomial", {"n": 20, "p": 0.1}, 200),
