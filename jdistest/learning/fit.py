@@ -1,6 +1,6 @@
 """Fit the classical count distributions, and say which describes the data best."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from jdistest.core.checks import one_of, require, require_concrete, whole
 from jdistest.core.data import Data, Observed, read_data
 from jdistest.core.domains import whole_symbols
+from jdistest.core.results import LEVEL, rejects
 from jdistest.learning.cells import (
     Bulk,
     Frequencies,
@@ -19,12 +20,13 @@ from jdistest.learning.cells import (
 )
 from jdistest.learning.count_fit import CountFit, OneFit, pack_ranking
 from jdistest.learning.families import FAMILY_NAMES, Family, families_from
-from jdistest.learning.fit_tests import misfit
+from jdistest.learning.fit_tests import Misfit, misfit
 from jdistest.learning.grid_search import Found, Member, rank, refinements, settle
 
 # Prices and precisions suit the simulated families of scripts/calibrations/learning.py.
 LEAST_PRICE = 4.0  # the deviance that one more parameter must save: about a test at the 5% level
 ROUGH, FINE = 0.35, 0.01  # over √draws: the precision of every family, and of the winner
+SECOND_CHANCES = 3  # families tried in place of a leader whose spread is rejected
 OUTLIER_LEVEL = 1e-4  # how improbable a count must be to be pointed out
 TIMES_EXPECTED = 5  # and how far above its expectation; smaller misfits are the test's concern
 MAX_MINIMUM = 10**12
@@ -117,14 +119,16 @@ def _fit_one(table: Frequencies, families: list[Family]) -> OneFit:
         raise ValueError(
             f"minimum={table.minimum:,} is above the largest value, {table.values[-1]:,}; lower it."
         )
-    edges = find_edges(kept)
-    ranked = _rank_families(kept, edges, families)
-    winner = ranked[0].member
-    strange = unexplained(winner, kept, edges)
-    rest = kept.where(~strange)
-    pvalue, dispersion = misfit(winner, rest, edges)
-    draws, largest = kept.counts.sum(), rest.values.max(initial=0)
-    ranking = pack_ranking(ranked, table.minimum)
+    edges, draws = find_edges(kept), kept.counts.sum()
+
+    @cache
+    def check(member: Member) -> tuple[np.ndarray, Misfit]:
+        strange = unexplained(member, kept, edges)
+        return strange, misfit(member, kept.where(~strange), edges)
+
+    ranked = _rank_families(kept, edges, families, lambda member: check(member)[1])
+    strange, (pvalue, dispersion) = check(ranked[0].member)
+    ranking, largest = pack_ranking(ranked, table.minimum), kept.values[~strange].max(initial=0)
     left_out = table.counts.sum() - draws
     return OneFit(ranking, kept.where(strange), pvalue, dispersion, draws, left_out, largest)
 
@@ -166,7 +170,9 @@ def _starts(table: Frequencies) -> list[Bulk]:
     return [*(Bulk(mean, max(seen.variance, mean**2 / 4), seen.top) for mean in means), seen]
 
 
-def _rank_families(table: Frequencies, edges: np.ndarray, families: list[Family]) -> list[Found]:
+def _rank_families(
+    table: Frequencies, edges: np.ndarray, families: list[Family], test: Callable[[Member], Misfit]
+) -> list[Found]:
     """The best member of each name, best first."""
     draws, cells = table.counts.sum(), make_cells(table, edges, keep_empty=False)
     bulks = _starts(table)
@@ -196,8 +202,17 @@ def _rank_families(table: Frequencies, edges: np.ndarray, families: list[Family]
     fine = FINE / np.sqrt(draws)
     while found[leader := in_order()[0]].doubt > fine:
         found[leader] = settle(searches[leader], found[leader], fine)
+    order, verdict = in_order(), test(found[leader].member)
+    if verdict.dispersion and rejects(verdict.pvalue, LEVEL):
+        # The leader's spread is wrong, so a likelier family that fits is worth its price.
+        likelier = [index for index in order if found[index].deviance < found[leader].deviance]
+        for index in likelier[:SECOND_CHANCES]:
+            found[index] = settle(searches[index], found[index], fine)
+            if not rejects(test(found[index].member).pvalue, LEVEL):
+                order = np.append(index, order)
+                break
     best_of_name: dict[str, Found] = {}
-    for index in in_order():
+    for index in order:
         best_of_name.setdefault(families[index].name, found[index])
     return list(best_of_name.values())
 

@@ -20,8 +20,9 @@ from jdistest.shape.scan import rounding
 
 # A stretch runs between two of N_PARTS + 1 quantiles. Its share of the level is in proportion to
 # its draws, times END_FAVOUR for each end of the data that it reaches, and once more for both.
-# Tuned on bumps, dips, steps, slopes and a sine, with 30 to 1,800 draws on at most 512 values.
-N_PARTS = 8
+# Both were tuned on bumps, dips, steps, slopes and a sine, with 30 to 900 draws on at most 512
+# values, the bump of scripts/calibrations/shapes.py among them.
+N_PARTS = 6
 END_FAVOUR = 2.0
 _FIRST, _LAST = np.array(np.triu_indices(N_PARTS + 1, 1), np.int32)
 _ENDS = np.sum([_FIRST == 0, _LAST == N_PARTS, _LAST - _FIRST == N_PARTS], axis=0)
@@ -34,7 +35,7 @@ def trend_finding(counts: Float[Array, "n"]) -> Finding:
     """The most significant stretch, after Bonferroni's correction, and where it sags."""
     before = jnp.pad(jnp.cumsum(counts), (1, 0))
     total, edges = before[-1], jnp.arange(len(before), dtype=jnp.int32)
-    marks = as_float(np.arange(N_PARTS + 1) / N_PARTS) * total
+    marks = as_float(np.arange(N_PARTS + 1)) * total / N_PARTS
     starts = (before[None] < marks[:, None]).sum(axis=1, dtype=jnp.int32)
     stops = (before[None, 1:] <= marks[:, None]).sum(axis=1, dtype=jnp.int32)
     stops = stops.at[-1].set(jnp.where(counts > 0, edges[1:], 0).max())

@@ -94,9 +94,9 @@ def test_one_enormous_value_changes_nothing_and_allocates_little(stray):
 def test_each_family_is_recovered_in_scipys_convention(rng, family, params):
     truth = reference.scipy_pmf(family, params, VALUES)
     fits = jd.fit_counts(jd.Counts(rng.multinomial(50_000, truth / truth.sum(), 3)))
-    fit = fits[0]
-    assert (fit.family, fit.outliers) == (family, {})
-    assert np.count_nonzero(fits.fits) >= 2  # one true family in twenty is rejected
+    named = np.flatnonzero((np.array(fits.family) == family) & np.asarray(fits.fits))
+    assert len(named) >= 2 and not any(fits.outliers)  # one true family in twenty is rejected
+    fit = fits[named[0]]
     assert fit.params == pytest.approx(params, rel=0.1)
     expected = reference.scipy_pmf(family, fit.params, VALUES)
     np.testing.assert_allclose(fit.probability(VALUES), expected, 1e-7, 1e-300)
@@ -347,6 +347,13 @@ def test_the_dispersion_tail_is_near_the_exact_conditional_one(rng, counts):
     table = Frequencies(np.arange(5), np.array(counts, float)).where(np.array(counts) > 0)
     score = dispersion_score(Member(families.FAMILIES[0], (values.mean(),), 0.0), table)
     assert 0.7 < stats.norm.sf(abs(score)) / exact < 2
+
+
+def test_a_simple_family_with_the_wrong_spread_gives_way_to_one_that_fits(rng):
+    samples = rng.negative_binomial(0.7, 0.2, (150, 30))
+    simple = jd.fit_counts(samples, families="geometric")
+    both = jd.fit_counts(samples, families=["geometric", "negative_binomial"])
+    assert np.mean(simple.fits) < 0.9 < 0.95 <= np.mean(both.fits)
 
 
 def test_tracing_is_refused():
