@@ -92,6 +92,11 @@ def test_the_trend_is_the_deepest_sag_of_any_stretch(counts):
     assert float(found.neg_log_pvalue) == pytest.approx(expected, abs=2e-3)
 
 
+def test_the_trend_is_placed_on_the_dent_and_not_on_quantiles():
+    found = jax.jit(trend.trend_finding)(padded(np.repeat([90, 20, 60, 10], [3, 5, 4, 4])))
+    assert (found.start, found.stop) == (3, 12)
+
+
 @pytest.mark.parametrize(("size", "n_draws"), [(2, 60), (3, 20), (5, 8)])
 def test_each_stretch_keeps_massarts_bound_over_all_outcomes(size, n_draws):
     heads = itertools.product(range(n_draws + 1), repeat=size - 1)

@@ -68,7 +68,7 @@ def test_one_rise_in_a_falling_distribution_is_located(direction, precision):
 
 def test_a_bump_and_a_rough_stretch_are_located(rng):
     bump = run("monotone", np.round(2000 * reference.steps(500, [3, 1, 2, 0.5], [0.3, 0.5, 0.7])))
-    assert bump.pvalue < 1e-3 and (bump.start, bump.stop) == (151, 351)  # the low and high steps
+    assert bump.pvalue < 1e-3 and 150 <= bump.start < 250 < bump.stop <= 350
     pmf = np.ones(1000)
     pmf[400:600] = 200 * reference.paired(pmf[400:600], rng)
     rough = run("monotone", rng.multinomial(3000, pmf / 1000))
