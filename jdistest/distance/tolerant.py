@@ -232,13 +232,8 @@ def tv_distance(
             "give exactly one of reference, a known distribution, and other, a second sample."
         )
     confidence = number("confidence", confidence, above=0, below=1, static=True)
-    if any(isinstance(each, Points) for each in (data, reference, other)):
-        raise ValueError(
-            "tv_distance is for labels, and cannot take Points. Bin the values first, as with "
-            "numpy.digitize; or use closeness_test to ask whether two samples differ at all."
-        )
     tail = 0.0
-    if (other := reference if isinstance(reference, Counts) else other) is not None:
+    if (other := reference if isinstance(reference, Counts | Points) else other) is not None:
         # If only one sample's values repeat, the two barely overlap, which is a sound answer.
         if looks_measured(read_data(other, "other")):
             require_labels(read_data(data), "tv_distance")

@@ -137,8 +137,8 @@ def test_bad_input_is_refused(options, message):
         (np.asarray, lambda draws: {"other": draws + 5}, "data looks like measurements"),
         (np.float32, lambda draws: {"other": np.stack([draws, -draws])}, "like measurements"),
         (np.asarray, lambda _: {"reference": stats.norm()}, "is continuous; bin.*probabilities.$"),
-        (Points, lambda _: {"reference": [0.5, 0.5]}, "cannot take Points"),
-        (np.asarray, lambda draws: {"other": Points(draws)}, "cannot take Points"),
+        (Points, lambda _: {"reference": [0.5, 0.5]}, "is Points, but labels"),
+        (np.asarray, lambda draws: {"reference": Points(draws)}, "is Points, but labels"),
     ],
 )
 def test_measurements_have_no_distance(rng, data, arguments, message):
