@@ -155,7 +155,7 @@ class _Namespace:
 
 
 xp: Any = _Namespace(np, jnp)
-xp.linalg = _Namespace(np.linalg, jnp.linalg)
+xp.linalg, xp.fft = _Namespace(np.linalg, jnp.linalg), _Namespace(np.fft, jnp.fft)
 # NVIDIA cards otherwise round a float32 product to TF32.
 matmul = primitive(np.matmul, lambda left, right: jnp.matmul(left, right, precision="highest"))
 stop_gradient = primitive(lambda values: values, jax.lax.stop_gradient)

@@ -13,9 +13,10 @@ import numpy as np
 from jdistest.core.execution import AnyArray, PyTree, dispatch, static, xp
 from jdistest.core.numerics import map_rows, spaced
 from jdistest.core.points import Column
-from jdistest.kernels.coordinates import LINEAR_RANGE, centred
+from jdistest.kernels.coordinates import centred
 
 DEGREE = 3  # of each column's polynomials
+LINEAR_RANGE = 8  # standard deviations beyond which a score grows only logarithmically
 N_KNOTS = 64  # quantiles, between which ranks are interpolated
 MAX_COSINES = 128
 FEW_PAIRS = 15  # up to here a pair has four terms, and beyond only its product

@@ -60,6 +60,10 @@ class Hats(PyTree):
         passed_on = segment_sum(values * self.along, slots, count)  # the last knot starts no cell
         return segment_sum(values, slots, count) - passed_on + xp.roll(passed_on, 1)
 
+    def at(self, rows: AnyArray) -> AnyArray:
+        place = xp.take(self.cell, rows).astype(float) + xp.take(self.along, rows)
+        return xp.maximum(1 - abs(place[:, None] - np.arange(float(self.m))[None]), 0)
+
     def combine(self, weights: AnyArray) -> AnyArray:
         return xp.take(weights, self.cell) + xp.take(xp.diff(weights), self.cell) * self.along
 
@@ -141,6 +145,9 @@ class Blockwise(NamedTuple):
     def combine(self, weights: jax.Array) -> jax.Array:
         one = jax.checkpoint(lambda rows: matmul(self.features(rows), weights))
         return jax.lax.map(one, self._blocks(self.points)).ravel()
+
+    def at(self, rows: AnyArray) -> AnyArray:
+        return self.features(xp.take(self.points, rows, 0))
 
     def total(self, function: Callable[..., jax.Array], *columns: Any) -> jax.Array:
         """The sum over blocks of rows of ``function(features, *columns)``."""

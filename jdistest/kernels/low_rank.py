@@ -56,6 +56,12 @@ class Factored(NamedTuple):
         on_null = matmul(values, self.null_basis)
         return matmul(on_features, self.weights) - matmul(on_null, self.null_weights)
 
+    def at(self, rows: AnyArray) -> AnyArray:
+        places = xp.take(self.place, rows)
+        features = to_numpy(self.features.at(places)) * xp.take(self.row_scale, places)[:, None]
+        on_null = matmul(xp.take(self.null_basis, places, 0), self.null_weights)
+        return matmul(features, self.weights) - on_null
+
     def expand(self, coefficients: AnyArray) -> AnyArray:
         values = self.row_scale * to_numpy(
             self.features.combine(matmul(self.weights, coefficients))

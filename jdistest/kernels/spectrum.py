@@ -72,6 +72,9 @@ class Dense(NamedTuple):
     def scores(self, values: AnyArray) -> AnyArray:
         return matmul(values, self.vectors)
 
+    def at(self, rows: AnyArray) -> AnyArray:
+        return xp.take(self.vectors, rows, 0)
+
     def expand(self, coefficients: AnyArray) -> AnyArray:
         return matmul(self.vectors, coefficients)
 

@@ -1,224 +1,216 @@
-"""The wild bootstrap: flip the residuals' signs, refit the null model, and descend again."""
+"""The bootstrap: choose the multipliers that the rows allow, and rank the data among resamples.
 
-from typing import NamedTuple
+| Rows | Multipliers |
+|---|---|
+| independent | a sign for each leave-one-out residual, so each row keeps its own variance |
+| in clusters | a sign for each cluster |
+| 0/1, or counts of their family's variance | new events, drawn from the model |
+| very few | normal noise of one variance |
+| in a series | any of these, with each score's variance raised by a plausible spectrum |
+"""
+
+from functools import partial
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jdistest.core.calibration import calibrate, simulate_null
+from jdistest.core.calibration import N_QUANTILES
 from jdistest.core.chisquare import chisquare_tail
 from jdistest.core.execution import (
     AnyArray,
     PyTree,
-    dispatch,
     matmul,
+    segment_sum,
     static,
     stop_gradient,
     to_numpy,
     xp,
 )
-from jdistest.core.numerics import map_batch, map_rows, spaced
-from jdistest.core.samplers import random_words
-from jdistest.kernels.features import GROUPS
+from jdistest.core.numerics import fold, map_batch, only_if, pad
+from jdistest.core.results import LEVEL, rejects
+from jdistest.kernels.spectrum import Dense, Groups
+from jdistest.kernels.views import Search, Views
+from jdistest.regression import guards
+from jdistest.regression.dependence import Rows
 from jdistest.regression.design import Design
-from jdistest.regression.resampling import UNROUNDED, Evidence, Moments, Projected, below_floor
+from jdistest.regression.multipliers import BLOCK, Multipliers, Resampled, resample
+from jdistest.regression.projection import Responses
+from jdistest.regression.resampling import Assumed, Evidence, Moments, below_floor, noise_variance
+from jdistest.regression.serial import autocorrelation_score, posterior_spectra, window
 
-LEVERAGE_MARGIN = 12  # times leverage times concentration
-USUAL_CONCENTRATION = 4  # times 1/n; normal noise of one variance gives about 3
-CHANCE_SKEW = 0.15  # a local skewness that symmetric noise often shows
-SKEW_MARGIN = 1.6
-
-
-class Flips(NamedTuple):
-    """One response, ready to have its signs flipped."""
-
-    scores: AnyArray  # on the kernel's leading directions
-    shares: AnyArray  # each sign's part in the kernel's scores, then in the null model's
-    n_signs: AnyArray  # padding aside
-    total: AnyArray  # the sum of squares that any resample has before its null fit
-    observed_total: AnyArray
-    leverage: AnyArray  # averaged over rows by their share of the total
+SERIES_TERMS = 24  # of (1 - h)^(-1/2), which converges for a cluster's leverages up to 0.9
+# A column is named before a pair that scores up to this much more, if it is significant itself:
+# among correlated covariates, products mimic a square.
+PARSIMONY = 2.0
 
 
-def prepare_flips(design: Design, residuals: AnyArray, scores: AnyArray) -> Flips:
-    """Residuals are taken as if each row had been left out of the null fit, then scaled so that a
-    resample leaves, on average, as large a sum of squares as the data did."""
-    spare = xp.maximum(1 - design.leverage, 1e-4)
-    deleted = residuals / spare
-    observed, expected = (residuals**2).sum(), (spare * deleted**2).sum()
-    deleted *= xp.sqrt(observed / xp.where(expected > 0, expected, 1))
-    shares = design.spectrum.directions.group_scores(deleted, len(scores))
-    total = (deleted**2).sum()
-    leverage = (design.leverage * deleted**2).sum() / xp.where(total > 0, total, 1)
-    return Flips(scores, shares, xp.minimum(design.n, len(shares)), total, observed, leverage)
-
-
-def wild_bootstrap(
-    key: jax.Array, flips: Flips, weights: AnyArray, observed: AnyArray, n_resamples: int
-) -> Evidence:
-    """Rank each step's fitted sum of squares, as a share of what the null fit left."""
-    width = weights.shape[1]
-    on_null = np.arange(flips.shares.shape[1]) >= width
-    table = xp.vstack([xp.pad(weights, ((0, 0), (0, on_null.sum()))), on_null.astype(float)])
-    sums = to_numpy(_flipped_sums(key, flips.shares, table, n_resamples)).astype(float)
-    left = xp.maximum(flips.total - sums[-1:], 1e-4 * flips.total + 1e-20)
-    return _most_extreme(UNROUNDED * observed, sums[:-1] * (flips.observed_total / left))
-
-
-@dispatch("n_resamples")
-def _flipped_sums(
-    key: jax.Array, shares: jax.Array, table: jax.Array, n_resamples: int
-) -> jax.Array:
-    """``table @ (signs @ shares)²`` for each resample, as columns."""
-
-    def draw(key: jax.Array) -> jax.Array:
-        words = jnp.concatenate(random_words(key, (len(shares) // 64, 1)))
-        bits = (words >> np.arange(32, dtype=np.uint32)[None]) & 1
-        signs = 2 * bits.ravel().astype(shares.dtype) - 1
-        return matmul(table, matmul(signs, shares) ** 2)
-
-    return simulate_null(key, draw, n_resamples, len(shares)).T
-
-
-def _most_extreme(observed: AnyArray, null: AnyArray) -> Evidence:
-    """The p-value of the step that stands out most, among resamples that each pick theirs too.
-
-    Steps are compared by normal scores. Ranks would do the same, but every response has its own
-    null, and sorting it for every step would take most of the time.
-    """
-    pool = xp.hstack([observed[:, None], null])
-    moments = _pooled_moments(pool)
-    scores = moments.normal_score(pool)
-    best, leading = scores.max(axis=0), scores[:, 0].argmax()
-    ranked = calibrate(best[:1], best[1:, None])
-    quantiles = Moments(*(moment[leading] for moment in moments)).quantile(ranked.null_quantiles)
-    marginals = (pool >= pool[:, :1]).astype(pool.dtype).mean(axis=1)
-    return Evidence(ranked.pvalue, marginals, leading, quantiles)
-
-
-def _pooled_moments(pool: AnyArray) -> Moments:
-    """Moments that treat the data and the resamples alike, and that one outlier cannot move."""
-    top = pool.max(axis=1, keepdims=True)
-    trimmed = xp.minimum(pool, xp.where(pool < top, pool, 0).max(axis=1, keepdims=True))
-    mean = trimmed.mean(axis=1, keepdims=True)
-    unit = xp.where(mean > 0, mean, 1)
-    relative = (trimmed - mean) / unit
-    spread = xp.sqrt((relative**2).mean(axis=1, keepdims=True)) + 1e-3
-    skew = (relative**2 * relative).mean(axis=1, keepdims=True) / spread**3
-    return Moments(mean, spread * unit, xp.clip(skew, 0.1, 8**0.5))
-
-
-def sandwich_tails(flips: Flips, weights: AnyArray, observed: AnyArray) -> AnyArray:
-    """Each step's tail if the signs were normal, which has the heavier tail of the two."""
-    scores = flips.shares[:, : weights.shape[1]]
-    covariance = matmul(scores.T, scores)
-
-    def tail(roots: AnyArray, threshold: AnyArray) -> AnyArray:
-        eigenvalues = xp.linalg.eigvalsh(covariance * xp.outer(roots, roots))
-        return chisquare_tail(xp.maximum(eigenvalues, 0), xp.ones_like(roots), threshold)
-
-    return map_rows(tail, xp.sqrt(weights), observed)
-
-
-def tie_rate(y: AnyArray) -> AnyArray:
-    """Roughly the chance that two rows have one value of y, from evenly spaced quantiles."""
-    ordered = xp.sort(stop_gradient(y), axis=-1)
-    picked = ordered[..., spaced(y.shape[-1], min(y.shape[-1], 32))]
-    first, second = np.triu_indices(picked.shape[-1], 1)
-    return (picked[..., first] == picked[..., second]).astype(y.dtype).mean(axis=-1)
-
-
-def inflation(
-    design: Design, residuals: AnyArray, ties: AnyArray, flips: Flips, weights: AnyArray
-) -> AnyArray:
-    """The factor, at least 1, for each step's resamples."""
-    parts = matmul(flips.shares[:, : weights.shape[1]] ** 2, weights.T)  # (signs, steps)
-    margins = _for_leverage(flips, parts) + _for_skew(design, residuals, flips, weights)
-    return _for_unseen_noise(design, residuals, ties, parts, weights) * (1 + margins)
-
-
-def _for_unseen_noise(
-    design: Design, residuals: AnyArray, ties: AnyArray, parts: AnyArray, weights: AnyArray
-) -> AnyArray:
-    """Lifts the resamples towards what noise of one variance would give, if y is tied or skewed.
-
-    If large values of y are rare, a small group of rows often has none. Their residuals are then
-    alike, which looks like a precise departure, when it only shows that the noise went unseen.
-    """
-    squares = residuals**2
-    total = xp.maximum(squares.sum(), 1e-9)
-    skew_squared = design.n * (squares * residuals).sum() ** 2 / total**3
-    least = xp.clip(skew_squared / 2, ties, 1) * total / design.dof * weights.sum(axis=1)
-    return xp.maximum(least / xp.maximum(parts.sum(axis=0), 1e-12 * least + 1e-30), 1)
-
-
-def _for_leverage(flips: Flips, parts: AnyArray) -> AnyArray:
-    """The share of each step's statistic that fitting the null model may have put there.
-
-    Residuals differ from the noise by about their leverage. If a few rows carry the statistic,
-    flipping signs hardly moves it, and that small bias would decide.
-    """
-    concentration = ((parts / xp.maximum(parts.sum(axis=0, keepdims=True), 1e-30)) ** 2).sum(axis=0)
-    excess = xp.maximum(concentration - USUAL_CONCENTRATION / flips.n_signs, 0)
-    return LEVERAGE_MARGIN * flips.leverage * excess
-
-
-def _for_skew(design: Design, residuals: AnyArray, flips: Flips, weights: AnyArray) -> AnyArray:
-    """The share by which skewed noise overstates each step's statistic.
-
-    Noisy rows that happen to miss the long tail have both a shifted mean and too small a spread.
-    As in a t-test, the variance then falls short by a multiple of ``κ z``, where ``z`` is the
-    statistic's z-score along its own fit and ``κ`` its skewness. A fit that lies towards the long
-    tail needs no margin.
-    """
-    width = weights.shape[1]
-    skew = _local_skew(xp.take(residuals, design.neighbours))
-    skew = xp.sign(skew) * xp.maximum(abs(skew) - CHANCE_SKEW, 0) ** 2  # few rows understate it
-    if isinstance(skew, float) and not skew:
-        return 0
-    fits = (weights * flips.scores[None]).T
-    fits = fits / xp.maximum(abs(fits).max(axis=0, keepdims=True), 1e-30)
-    spread = xp.sqrt(xp.square(matmul(flips.shares[:, :width], fits)).sum(axis=0)) + 1e-15
-    sizes = design.spectrum.directions.group_scores(abs(residuals), width)[:, :width]
-    pulls = matmul(sizes, fits) / spread[None]
-    pulls -= pulls.sum(axis=0, keepdims=True) / flips.n_signs
-    is_sign = xp.arange(len(pulls), dtype=pulls.dtype)[:, None] < flips.n_signs
-    lopsidedness = xp.where(is_sign, pulls**2 * pulls, 0).sum(axis=0)
-    z_scores = matmul(flips.scores, fits) / spread
-    return SKEW_MARGIN * xp.clip(-skew * lopsidedness * z_scores, 0, 1e6)
-
-
-def _local_skew(neighbourhoods: AnyArray) -> AnyArray:
-    """The mean skewness among neighbours, which the noisiest rows cannot dominate."""
-    centred = neighbourhoods - neighbourhoods.mean(axis=1, keepdims=True)
-    squares = centred**2
-    return ((squares * centred).mean(axis=1) / (squares.mean(axis=1) + 1e-10) ** 1.5).mean()
-
-
-class WildBootstrap(PyTree):
+class Bootstrap(PyTree):
     key: jax.Array
-    ties: AnyArray  # each response's ``tie_rate``
+    rows: Rows
     n_resamples: int = static()
     tail_bound: bool = static()
-    width: int = static()  # the directions that matter to the null distribution
-    words = "wild bootstrap"
+    words = "bootstrap"
 
-    def evidence(self, design: Design, weights: AnyArray, responses: Projected) -> Evidence:
-        design, weights, responses = stop_gradient((design, weights[:, : self.width], responses))
+    def evidence(self, design: Design, responses: Responses, statistics: AnyArray) -> Evidence:
+        design, responses = stop_gradient((design, responses))
+        cells = max(len(design.points), BLOCK * len(design.search.view_of("eigenvalues")))
+        return map_batch(partial(self.of_one, design), responses, responses.unit.shape, cells)
 
-        def one(item: tuple[Projected, AnyArray]) -> Evidence:
-            response, ties = item
-            flips = prepare_flips(design, response.residuals, response.scores[: self.width])
-            scaled = weights / response.variance
-            observed = matmul(scaled, flips.scores**2)
-            scaled *= inflation(design, response.residuals, ties, flips, scaled)[:, None]
-            found = wild_bootstrap(self.key, flips, scaled, observed, self.n_resamples)
-            if not self.tail_bound:
-                return found
-            tails = sandwich_tails(flips, scaled, observed)
-            return below_floor(found, tails, design.path, self.n_resamples)
+    def of_one(self, design: Design, response: Responses, excess: AnyArray = 1.0) -> Evidence:
+        """``excess`` raises the resamples, for degrees of freedom that the residuals have lost."""
+        search, series = design.search, self.rows.series
+        width = len(search.view_of("eigenvalues"))
+        scores = design.directions.scores(response.residuals)[:width]
+        observed = search.weigh(scores[None] ** 2)[0]
+        multipliers, inflation, is_signs = self._multipliers(design, response, scores)
+        inflation *= excess
 
-        rows = len(design.leverage)
-        cells = max(rows, max(self.n_resamples, min(rows, GROUPS)) * self.width)
-        return map_batch(one, (responses, self.ties), responses.unit.shape, cells)
+        def rank(multipliers: Multipliers) -> Evidence:
+            options = self.n_resamples, isinstance(design.source, Views)
+            found = to_numpy(resample(self.key, search, multipliers, observed, inflation, *options))
+            return _ranked(design, found, noise_variance(design, response), options[1])
+
+        evidence = rank(multipliers)
+        if self.tail_bound:
+            tails = _normal_tails(search, multipliers, observed / inflation, evidence.leading)
+            tails = xp.where(is_signs, tails, 1)
+            evidence = below_floor(evidence, tails, search.flat("shares"), self.n_resamples)
+        assumed = Assumed.INDEPENDENT if self.rows.groups is None else Assumed.CLUSTERED
+        is_gaussian = False if multipliers.is_gaussian is None else multipliers.is_gaussian
+        evidence = evidence._replace(
+            assumed=np.int32(assumed), one_variance=xp.asarray(is_gaussian)
+        )
+        if series is None:
+            return evidence
+
+        ordered, evidence = (
+            xp.take(response.residuals, series.order),
+            evidence._replace(independent_pvalue=evidence.pvalue),
+        )
+
+        def allowing_for_series() -> Evidence:
+            part = window(len(ordered))
+            directions = design.directions.at(series.order[part])[:, :width]
+            spectra = posterior_spectra(ordered[part], directions, series.has_trend)
+            found = rank(multipliers._replace(spectra=spectra))
+            kept = {
+                name: getattr(evidence, name) for name in ("independent_pvalue", "one_variance")
+            }
+            return found._replace(assumed=np.int32(Assumed.SERIAL), **kept)
+
+        # A file that is merely sorted by y has no order in time.
+        shows = (autocorrelation_score(ordered) > series.threshold) & (
+            series.has_trend | ~response.is_sorted
+        )
+        return only_if(shows, allowing_for_series, evidence)
+
+    def _multipliers(
+        self, design: Design, response: Responses, scores: AnyArray
+    ) -> tuple[Multipliers, AnyArray, AnyArray]:
+        """The multipliers, each statistic's guard, and whether they are signs."""
+        residuals, width, groups = response.residuals, len(scores), self.rows.groups
+        leverage, observed_total = (design.space.basis**2).sum(axis=1), (residuals**2).sum()
+        if groups is not None:
+            values = _unshrunk(residuals, design.space.basis, groups)
+            shares = design.directions.group_scores(values, width, groups)
+            mean = design.search.weigh((shares[:, :width] ** 2).sum(axis=0, keepdims=True))[0]
+            inflation = guards.for_unseen_noise(design, response, mean, 0.0)
+            return Multipliers(shares, (values**2).sum(), observed_total), inflation, True
+
+        # Residuals are taken as if each row had been left out of the null fit, then scaled so that
+        # a resample leaves, on average, as large a sum of squares as the data did.
+        spare = xp.maximum(1 - leverage, 1e-4)
+        values, expected = residuals / spare, (residuals**2 / spare).sum()
+        values *= xp.sqrt(observed_total / xp.where(expected > 0, expected, 1))
+        is_row = (np.arange(float(len(values))) < design.n).astype(values.dtype)
+        is_drawn, is_gaussian, chance = np.False_, self.rows.one_variance_to, None
+        if is_gaussian is not None:
+            is_gaussian = design.dof <= is_gaussian
+        if response.events is not None and isinstance(design.directions, Dense):
+            is_drawn, events = response.events.family_holds, response.events
+            chance = xp.where(is_drawn, pad(events.chance, len(values)), 0.5)
+            sizes = pad(events.size, len(values)) * design.space.row_scale / (2 * response.unit)
+            values = xp.where(is_drawn, sizes, values)
+        is_signs = ~is_drawn
+        if is_gaussian is not None:
+            is_gaussian, is_signs = is_gaussian & is_signs, ~is_gaussian & is_signs
+            values = xp.where(is_gaussian, is_row * design.space.row_scale, values)
+
+        shares, total = design.directions.group_scores(values, width), (values**2).sum()
+        mean_leverage = (leverage * values**2).sum() / xp.where(total > 0, total, 1)
+        inflation = only_if(
+            is_signs,
+            lambda: guards.inflation(design, response, scores, shares[:, :width], mean_leverage),
+            xp.ones_like(design.search.flat("shares")),
+        )
+        if chance is not None:  # the variance of events is known, so no resample is rescaled
+            shares = xp.where(is_drawn & (np.arange(shares.shape[1]) >= width)[None], 0, shares)
+            total = xp.where(is_drawn, observed_total, total)
+        squares = None if is_gaussian is None else values**2
+        return (
+            Multipliers(shares, total, observed_total, chance, is_gaussian, squares),
+            inflation,
+            is_signs,
+        )
+
+
+def _unshrunk(residuals: AnyArray, basis: AnyArray, groups: Groups) -> AnyArray:
+    """Each cluster's residuals times ``(I - H)^(-1/2)``, for its block ``H`` of the hat matrix."""
+
+    def add_term(state: tuple[AnyArray, AnyArray], order: AnyArray) -> tuple[AnyArray, AnyArray]:
+        on_null = segment_sum(state[0][:, None] * basis, groups.ids, groups.count)
+        term = (xp.take(on_null, groups.ids, 0) * basis).sum(axis=1) * (1 - 0.5 / order)
+        return term, state[1] + term
+
+    # Among many clusters each has little leverage, and the series ends at once.
+    orders = np.arange(1.0, 1 + (SERIES_TERMS if basis.size < 2**20 else 3))
+    return fold(add_term, (residuals, residuals), orders, like=(residuals, basis, groups))[1]
+
+
+def _ranked(design: Design, found: Resampled, variance: AnyArray, stopped_early: bool) -> Evidence:
+    """The p-value of the statistic that stands out most, among resamples that each pick theirs too."""
+    search = design.search
+    best, by_view = found.best.ravel(), search.best_by_view(found.observed)
+    drawn = xp.isfinite(best).astype(best.dtype).sum()
+    pvalues = (1 + (best[None] >= by_view[:, None]).astype(best.dtype).sum(axis=1)) / (1 + drawn)
+    view, place = search.view_of("shares"), np.arange(len(by_view))
+    # Of the significant views, that of all columns says least, and a pair may only mimic a square.
+    is_specific = (place < len(place) - 1) | (len(search.families) == 1)
+    tier = xp.where(rejects(pvalues, LEVEL), 1 + is_specific, 0)
+    favour = xp.where((place < design.n_covariates) & (tier > 0), PARSIMONY, 0)
+    leading = xp.argmax(
+        found.observed + xp.take(xp.where(tier == tier.max(), favour, -np.inf), view)
+    )
+    is_best = found.observed >= xp.take(by_view, view)
+    steps = search.best_by_view(xp.where(is_best, search.flat("steps"), 0))
+
+    sample = xp.sort(found.best[0] if stopped_early else best)
+    places = (2 * np.arange(N_QUANTILES) + 1) * len(sample) // (2 * N_QUANTILES)
+    squares = 2 * xp.maximum(
+        sample[places] - xp.log(xp.take(search.flat("shares"), leading) + 1e-30), -50
+    )
+    moments = Moments(*(xp.take(moment[0], leading) for moment in found.moments))
+    quantiles = moments.quantile(xp.sign(squares) * xp.sqrt(abs(squares))) / variance
+    marginals = (1 + found.exceeded) / (1 + drawn)
+    return Evidence(
+        pvalues.min(),
+        marginals,
+        leading,
+        quantiles,
+        drawn,
+        view_pvalues=pvalues,
+        view_steps=steps,
+        null_scores=found.null_scores,
+    )
+
+
+def _normal_tails(
+    search: Search, multipliers: Multipliers, observed: AnyArray, leading: AnyArray
+) -> AnyArray:
+    """The leading statistic's tail if the signs were normal, which has the heavier tail; else 1."""
+    width = len(search.view_of("eigenvalues"))
+    roots = xp.sqrt(xp.take(search.weigh(np.eye(width)), leading, 1))
+    shares = multipliers.shares[:, :width] * roots[None]
+    eigenvalues = xp.maximum(xp.linalg.eigvalsh(matmul(shares.T, shares)), 0)
+    tail = chisquare_tail(eigenvalues, xp.ones_like(roots), xp.take(observed, leading))
+    return xp.where(np.arange(len(observed)) == leading, tail, 1)

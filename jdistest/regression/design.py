@@ -1,17 +1,32 @@
-"""Everything that depends on x alone. It is worked out once, for any number of responses."""
+"""Everything that depends on x and the null model's Jacobian, worked out once for any responses."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jdistest.core.checks import numeric, one_of, require, whole
-from jdistest.core.execution import AnyArray, bucket, dispatch, is_traced, stop_gradient, xp
+from jdistest.core.execution import (
+    AnyArray,
+    PyTree,
+    at_once_if_concrete,
+    bucket,
+    dispatch,
+    is_traced,
+    static,
+    stop_gradient,
+    xp,
+)
 from jdistest.core.numerics import pad, spaced
+from jdistest.core.points import Column, Columns
+from jdistest.kernels import views
+from jdistest.kernels.basis import DEGREE, Basis, positions_and_scores
+from jdistest.kernels.custom import read_kernel
 from jdistest.kernels.descent import MAX_STEPS, RULES, adaptive_path, first_step
 from jdistest.kernels.families import Kernel
 from jdistest.kernels.features import GROUPS
 from jdistest.kernels.low_rank import low_rank_spectrum, sorted_rows
 from jdistest.kernels.spectrum import NullSpace, Spectrum, dense_spectrum, shrinkage
+from jdistest.kernels.views import Family, Search, Views, build_views
 
 DENSE_ROWS = 1024  # beyond this, the default is a low rank
 MAX_DENSE_ROWS = 8192
@@ -23,17 +38,45 @@ N_NEIGHBOURHOODS = 64
 N_NEIGHBOURS = 16
 
 
+class Covariates(PyTree):
+    """The rows as the views see them or, with a ``kernel``, as that one kernel does."""
+
+    values: AnyArray  # (n, d), in the user's units
+    points: AnyArray
+    kernel: Kernel | None
+    steps: AnyArray | None  # where to stop, if no rule says
+    rule: str = static()
+    rank: int | None = static()
+    basis: Basis | None
+    is_factor: tuple[bool, ...] = static()
+
+    @property
+    def sees_the_fit(self) -> bool:
+        """Whether the null's fitted values get a view, which then depends on y."""
+        return self.basis is not None and self.basis.n_columns > self.basis.n_joined
+
+
 class Design(NamedTuple):
     """Arrays over rows are padded, so that nearby sample sizes share a compilation."""
 
-    spectrum: Spectrum
-    path: AnyArray  # the steps at which the test looks
-    rules: dict[str, AnyArray]  # each rule's stopping time
-    leverage: AnyArray
-    row_scale: AnyArray
+    search: Search
+    directions: Any  # ``Dense`` or ``Factored``
+    source: Spectrum | Views
+    rules: dict[str, AnyArray]  # each rule's stopping time, for each column's view or the kernel
+    space: NullSpace
+    points: AnyArray  # the views' positions, or the kernel's points
     neighbours: AnyArray  # (neighbourhoods, rows in each)
     n: AnyArray
-    dof: AnyArray
+    n_covariates: AnyArray
+
+    @property
+    def dof(self) -> AnyArray:
+        return self.space.dof
+
+    @property
+    def path(self) -> AnyArray:
+        """The steps at which the first view is looked at."""
+        return self.search.families[0].steps[0]
 
 
 def choose_rank(rank: Any, n: int) -> int | None:
@@ -60,41 +103,97 @@ def read_stop(stop: Any) -> Any:
     return xp.where(sound, given, 0).astype(np.int32)
 
 
-def decompose(kernel: Kernel, x: AnyArray, space: NullSpace, stop: Any, rank: int | None) -> Design:
-    n, (kernel, points) = len(x), kernel.prepare(x)
-    order = sorted_rows(points)
-    if rank is None:
-        size, columns = bucket(n), bucket(space.basis.shape[1], smallest=2)
-        space = space._replace(basis=pad(space.basis, columns))
-        spectrum = dense_spectrum(kernel, points, space, size=size)
+def one_kernel(x: Columns, kernel: Any, stop: Any, rank: Any) -> Covariates:
+    with at_once_if_concrete(x.values, kernel):
+        kernel, points = read_kernel(kernel, x.values).prepare(x.values)
+    steps, rule = (None, stop) if isinstance(stop, str) else (stop, "")
+    return Covariates(
+        x.values, points, kernel, steps, rule, choose_rank(rank, len(points)), None, ()
+    )
+
+
+def every_view(x: Columns, sees_the_fit: bool) -> Covariates:
+    n, d = x.values.shape
+    columns = x.columns + (Column("the fitted values"),) * (sees_the_fit and d > 1)
+    is_factor = tuple(bool(column.levels) for column in columns)
+    points = positions_and_scores(x.values, is_factor[:d])
+    return Covariates(x.values, points, None, None, "", None, Basis.of(n, columns, d), is_factor)
+
+
+def padded_rows(x: Covariates) -> int:
+    n = len(x.points)
+    is_dense = x.rank is None if x.basis is None else n <= views.DENSE_ROWS
+    return bucket(n) if is_dense else bucket(n, smallest=GROUPS)
+
+
+def decompose(x: Covariates, space: NullSpace, index: AnyArray | None = None) -> Design:
+    """``index`` is the null's linear predictor, if it gets a view."""
+    n, size, points = len(x.points), padded_rows(x), x.points
+    if x.sees_the_fit:
+        parts = (
+            xp.split(points, 2, axis=1),
+            positions_and_scores(index[:, None], (False,)).T[:, :, None],
+        )
+        points = xp.hstack([part for pair in zip(*parts, strict=True) for part in pair])
+    if size <= views.DENSE_ROWS or (x.rank is None and x.basis is None):
+        space = space._replace(basis=pad(space.basis, bucket(space.basis.shape[1], smallest=2)))
+    source: Spectrum | Views
+    if x.basis is not None:
+        source = build_views(x.basis, points, space, x.is_factor, size)
+        search, eigenvalues = source.search, source.search.families[0].eigenvalues[:, DEGREE:]
+        rows, points = source.rows, points[:, : x.basis.n_columns]
+        nearby = xp.take(x.points[:, x.basis.n_joined :], rows, 0)
+        neighbours = xp.take(rows, neighbourhoods(nearby, sorted_rows(nearby)))
     else:
-        size = bucket(n, smallest=GROUPS)
-        spectrum = low_rank_spectrum(kernel, points, space, order, size=size, rank=rank)
+        order = sorted_rows(points)
+        if x.rank is None:
+            source = dense_spectrum(x.kernel, points, space, size=size)
+        else:
+            source = low_rank_spectrum(x.kernel, points, space, order, size=size, rank=x.rank)
+        eigenvalues, neighbours = source.eigenvalues[None], neighbourhoods(points, order)
 
     # Noise is measured in its own standard deviation, so no rule depends on y or its units.
-    rules = {rule: first_step(spectrum.eigenvalues, n, 1.0, 1.0, rule=rule) for rule in RULES}
-    if not isinstance(stop, str):
-        path = stop[None]
-    elif stop == "adaptive":
-        path = adaptive_path(spectrum.eigenvalues, space.dof, bucket(n))
-    else:
-        path = rules[stop][None]
-    leverage, row_scale = (
-        pad((space.basis**2).sum(axis=1), size),
+    rules = {rule: first_step(eigenvalues, n, 1.0, 1.0, rule=rule) for rule in RULES}
+    if isinstance(source, Spectrum):
+        search = _along_the_path(x, source.eigenvalues, space.dof, rules)
+    gain = xp.broadcast_to(space.gain, (n,))
+    space = NullSpace(
+        pad(space.basis, size, axis=0),
         pad(space.row_scale, size, value=1),
+        space.dof,
+        pad(gain, size),
     )
-    neighbours = neighbourhoods(points, order)
-    return Design(spectrum, path, rules, leverage, row_scale, neighbours, np.float64(n), space.dof)
+    return Design(
+        search,
+        source.directions,
+        source,
+        rules,
+        space,
+        pad(points, size, axis=0),
+        neighbours,
+        np.float64(n),
+        np.int32(x.values.shape[1]),
+    )
 
 
-def needed_width(design: Design) -> int:
-    """How many leading directions carry the statistic's variance; all, if that is not yet known."""
-    rank = len(design.spectrum.eigenvalues)
-    if is_traced(design.spectrum.eigenvalues, design.path):
-        return rank
-    variances = shrinkage(design.spectrum.eigenvalues, design.path[-1]) ** 4
-    remaining = np.cumsum(variances[::-1])
-    return min(bucket(int((remaining > NEGLIGIBLE_VARIANCE * remaining[-1]).sum()), 64), rank)
+def _along_the_path(
+    x: Covariates, eigenvalues: AnyArray, dof: AnyArray, rules: dict[str, AnyArray]
+) -> Search:
+    """One view. Where they are known, only the directions that carry the statistic's variance."""
+    if x.rule == "adaptive":
+        path = adaptive_path(eigenvalues, dof, bucket(len(x.points)))
+    else:
+        path = rules[x.rule] if x.steps is None else x.steps[None]
+    if not is_traced(eigenvalues, path):
+        remaining = np.cumsum(shrinkage(eigenvalues, path[-1])[::-1] ** 4)
+        eigenvalues = eigenvalues[
+            : bucket(int((remaining > NEGLIGIBLE_VARIANCE * remaining[-1]).sum()), 64)
+        ]
+    is_new = xp.diff(path, prepend=np.int32(-1)) > 0
+    weights = shrinkage(eigenvalues, path) ** 2
+    return Search(
+        (Family(eigenvalues[None], weights[None], is_new[None].astype(float), path[None]),)
+    )
 
 
 @dispatch(host=True)
@@ -109,3 +208,11 @@ def neighbourhoods(points: AnyArray, order: AnyArray) -> AnyArray:
     distances += 1e-20 * np.random.default_rng(0).random((len(centres), len(rows)))
     nearest = xp.argpartition(distances, min(N_NEIGHBOURS, len(rows)) - 1)
     return rows[nearest[:, np.arange(N_NEIGHBOURS) % len(rows)]]
+
+
+def view_columns(x: Covariates) -> tuple[tuple[int, ...], ...]:
+    """The columns that each view sees."""
+    if x.basis is None:
+        return ()
+    together = [tuple(range(x.basis.n_joined))] * (x.basis.n_joined > 1)
+    return (*((j,) for j in range(x.basis.n_columns)), *x.basis.pairs, *together)

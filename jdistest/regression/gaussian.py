@@ -27,14 +27,14 @@ from jdistest.core.execution import (
 )
 from jdistest.core.numerics import float_dtype, map_batch, map_rows
 from jdistest.core.samplers import random_words, unit_interval
-from jdistest.kernels.spectrum import Dense
+from jdistest.kernels.spectrum import Dense, shrinkage
 from jdistest.regression.design import Design
+from jdistest.regression.projection import Responses
 from jdistest.regression.resampling import (
     NORMAL_QUANTILES,
     UNROUNDED,
     Evidence,
     Moments,
-    Projected,
     below_floor,
 )
 
@@ -120,26 +120,38 @@ class EqualVariances(PyTree):
     key: jax.Array | None
     n_resamples: int = static()  # 0 for one step
     tail_bound: bool = static()
-    width: int = static()
-    known: bool = static()
     words: str = static()
 
-    def evidence(self, design: Design, weights: AnyArray, responses: Projected) -> Evidence:
-        statistics, batch, draws = responses.statistics, responses.unit.shape, self.n_resamples
-        options = {"dof": design.dof, "width": self.width, "known": self.known}
-        cells = 40 * self.width * len(weights)
+    def evidence(self, design: Design, responses: Responses, statistics: AnyArray) -> Evidence:
+        batch, draws, known = (
+            responses.unit.shape,
+            self.n_resamples,
+            responses.noise_std is not None,
+        )
+        weights = shrinkage(design.source.eigenvalues, design.path) ** 2  # type: ignore[union-attr]
+        width = design.search.families[0].weights.shape[-1]
+        options = {"dof": design.dof, "width": width, "known": known}
+        cells = 40 * width * len(weights)
         if not draws:
             step: Any = normal_limit if self.words == NORMAL else partial(exact_step, **options)
             return map_batch(partial(step, weights[0]), statistics[..., 0], batch, cells)
 
         weights, statistics = stop_gradient((weights, statistics))
-        complete = isinstance(design.spectrum.directions, Dense)
-        null = to_numpy(path_null(self.key, weights, design.dof, draws, self.known, complete))
+        complete = isinstance(design.directions, Dense)
+        null = to_numpy(path_null(self.key, weights, design.dof, draws, known, complete))
         ranked = calibrate(UNROUNDED * statistics, null.astype(float))
         found = Evidence(ranked.pvalue, ranked.marginals, ranked.leading, ranked.null_quantiles)
+        found = found._replace(
+            assumed=np.zeros(batch, int),
+            one_variance=np.ones(batch, bool),
+            drawn=np.full(batch, draws),
+        )
         if not self.tail_bound:
             return found
         every_step = partial(map_rows, partial(exact_tail, **options), weights)
         return below_floor(
-            found, map_batch(every_step, statistics, batch, cells), design.path, draws
+            found,
+            map_batch(every_step, statistics, batch, cells),
+            design.search.flat("shares"),
+            draws,
         )

@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, get_args
 
 import jax
-import numpy as np
 from numpy.typing import ArrayLike
 
 from jdistest.core.calibration import check_resamples
@@ -21,21 +20,45 @@ from jdistest.core.checks import (
     poison,
     require,
 )
-from jdistest.core.execution import AnyArray, at_once_if_concrete, dispatch, entry_point, xp
-from jdistest.core.numerics import X64_HINT, as_float, epsilon, float_dtype, map_batch, pad, resized
-from jdistest.core.points import read_columns
+from jdistest.core.execution import (
+    AnyArray,
+    at_once_if_concrete,
+    block_cells,
+    dispatch,
+    entry_point,
+    xp,
+)
+from jdistest.core.numerics import as_float, epsilon, map_batch, pad, resized
+from jdistest.core.points import Columns, read_columns, require_aligned
 from jdistest.core.results import Calibration
 from jdistest.kernels.coordinates import varying
-from jdistest.kernels.custom import read_kernel
 from jdistest.kernels.descent import Rule
 from jdistest.kernels.families import Kernel
-from jdistest.kernels.spectrum import shrinkage
-from jdistest.regression.bootstrap import WildBootstrap, tie_rate
-from jdistest.regression.design import Design, choose_rank, decompose, needed_width, read_stop
+from jdistest.kernels.spectrum import NullSpace
+from jdistest.regression.bootstrap import Bootstrap
+from jdistest.regression.dependence import Dependence, read_rows
+from jdistest.regression.design import (
+    Covariates,
+    Design,
+    decompose,
+    every_view,
+    one_kernel,
+    padded_rows,
+    read_stop,
+    view_columns,
+)
+from jdistest.regression.diagnosis import diagnose
+from jdistest.regression.findings import Names
 from jdistest.regression.gaussian import GAUSSIAN, NORMAL, EqualVariances
-from jdistest.regression.nulls import LinearModel, null_space, read_null, residuals_of
-from jdistest.regression.resampling import Projected, Resampling
-from jdistest.regression.result import RegressionResult, report
+from jdistest.regression.nulls import NullModel, Polynomial, read_null
+from jdistest.regression.projection import Responses, project
+from jdistest.regression.resampling import Resampling
+from jdistest.regression.result import RegressionResult
+from jdistest.regression.single_kernel import assess
+
+NullName = Literal["zero", "constant", "linear"]
+CalibrationName = Literal["bootstrap", "gaussian", "normal"]
+DATED = ("datetime64", "period")  # pandas indexes that make the rows a series
 
 
 @entry_point
@@ -43,113 +66,177 @@ def regression_test(
     x: ArrayLike,
     y: ArrayLike,
     *,
-    null: Literal["zero", "constant", "linear"]
-    | int
-    | ArrayLike
-    | Callable[..., Any]
-    | LinearModel = "constant",
+    null: NullName | int | ArrayLike | Callable[..., Any] | NullModel = "constant",
+    groups: ArrayLike | None = None,
+    dependence: Dependence = "auto",
     kernel: Kernel | Callable[[jax.Array, jax.Array], jax.Array] | None = None,
     stop: Literal["adaptive"] | Rule | int | jax.Array = "adaptive",
-    calibration: Literal["bootstrap", "gaussian", "normal"] = "bootstrap",
+    calibration: CalibrationName = "bootstrap",
     noise_std: Scalar | None = None,
     n_resamples: int = 9999,
     tail_bound: bool = False,
     rank: int | None = None,
     key: Key | None = None,
 ) -> RegressionResult:
-    """Test whether the mean of ``y`` given ``x`` follows the null model. Rows must be independent.
+    """Test whether the mean of ``y`` given ``x`` follows the null model, and say where it does not.
 
-    Kernel gradient descent is run on the null model's residuals, and the statistic is
-    ``D = mean(f_t²)`` for its fit ``f_t`` after ``t`` steps. Early steps see broad departures and
-    late ones fine structure. By default the test looks along the whole path, pays for that
-    search, and allows noise of any shape whose variance changes from row to row.
+    Kernel gradient descent is run on the null model's residuals. Early steps see broad departures
+    and late ones fine structure. By default the test descends on each covariate, on each pair and
+    on all together, pays for that search, and allows noise of any shape whose variance changes
+    from row to row. Any of ``kernel``, ``stop``, ``calibration`` and ``rank`` asks for one kernel.
 
     Args:
-        x: ``(n,)`` or ``(n, d)``; arrays, pandas objects or dates.
-        y: ``(..., n)``. Leading axes are responses that share one decomposition of ``x``.
+        x: ``(n,)`` or ``(n, d)``; arrays or data frames of numbers, dates and factors.
+        y: ``(..., n)``. Leading axes are separate responses.
         null: "zero", "constant", "linear", a polynomial degree, known values ``f0(x)`` or the
-            function that gives them, or a ``LinearModel``.
-        kernel: one of ``jdistest.kernels``, or a function of two points. By default Matérn 3/2.
+            function that gives them, or a ``LinearModel``, ``GLM`` or ``NonlinearModel``.
+        groups: a cluster's label for each row. Rows may depend on each other within a cluster.
+        dependence: "auto" allows for serial correlation if a covariate is a time axis or the
+            order of the rows shows it; "serial" always does, and "independent" never.
+        kernel: one of ``jdistest.kernels``, or a function of two points.
         stop: "adaptive", the rule "testing" or "estimation", or a number of steps.
-        calibration: "bootstrap"; "gaussian", exact for Gaussian noise of one variance; or
-            "normal", the two-sided normal limit at one step, which is too liberal below 5%.
+        calibration: "bootstrap"; "gaussian", exact for independent Gaussian noise of one variance;
+            or "normal", the two-sided normal limit at one step, which is too liberal below 5%.
         noise_std: the noise's standard deviation, if known. The bootstrap has no use for it.
-        n_resamples: draws from the null, for the bootstrap and the adaptive "gaussian" test.
+        n_resamples: the most draws from the null, for the bootstrap and the adaptive "gaussian".
         tail_bound: replace a p-value at the Monte Carlo floor by a bound that reaches below it.
-        rank: of the kernel's approximation; n or more for the exact kernel. By default the kernel
-            is exact up to 1,024 rows.
+        rank: of one kernel's approximation; n or more for the exact kernel, which is otherwise
+            used up to 1,024 rows.
         key: a JAX key or an integer seed, needed wherever ``n_resamples`` applies.
 
     Returns:
-        ``pvalue``, the ``fitted`` departure, and the ``steps`` that carried the evidence.
+        ``pvalue``, ``covariate_pvalues``, the ``fitted`` departure, and the ``dependence`` assumed.
 
     Reference: Liu and Cheng, "Early stopping for nonparametric testing" (2018). Nearest equivalent:
     a smooth term's p-value in R's ``mgcv::gam``.
 
-    >>> x = np.linspace(0, 1, 200)
-    >>> y = 2 * x + np.sin(20 * x) + np.random.default_rng(0).normal(size=200)
+    >>> rng = np.random.default_rng(0)
+    >>> x = rng.random(200)
+    >>> y = 2 * x + np.sin(20 * x) + rng.normal(size=200)
     >>> jd.regression_test(x, y, null="linear", key=0).pvalue_text()
     'p <= 0.0001'
     """
     calibration, stop = (
-        one_of("calibration", calibration, ("bootstrap", "gaussian", "normal")),
+        one_of("calibration", calibration, get_args(CalibrationName)),
         read_stop(stop),
     )
-    adaptive = isinstance(stop, str) and stop == "adaptive"
+    dependence = one_of("dependence", dependence, get_args(Dependence))
+    adaptive, bootstraps = isinstance(stop, str) and stop == "adaptive", calibration == "bootstrap"
     if adaptive and calibration == "normal":
         raise ValueError(
             'calibration="normal" holds at one step, not for stop="adaptive"; '
             'pass stop="testing", or another calibration.'
         )
-    draws = check_resamples(n_resamples) if adaptive or calibration == "bootstrap" else 0
+    if not bootstraps and (groups is not None or dependence == "serial"):
+        raise ValueError(
+            f"calibration={calibration!r} assumes independent rows; use the default calibration."
+        )
+    draws = check_resamples(n_resamples) if adaptive or bootstraps else 0
     random_key = as_key(key) if draws else None
     sigma = 1.0 if noise_std is None else number("noise_std", noise_std, above=0)
-    x, valid = _read_x(x)
-    y, rounding, y_valid = _read_y(y, len(x))
-    hypothesis, rank = read_null(null, x, y.shape), choose_rank(rank, len(x))
-    space = null_space(hypothesis.design, bound_leverage=calibration == "bootstrap")
-    valid = valid & y_valid & hypothesis.valid & _leaves_enough(space.dof, len(x))
+    searches = adaptive and bootstraps and kernel is None and rank is None
 
-    with at_once_if_concrete(x, kernel, space, stop):
-        design = decompose(read_kernel(kernel, x), x, space, stop, rank)
-    residuals = residuals_of(y, rounding, hypothesis, space)
-    _require_range(residuals.unit)
-    valid = valid & xp.isfinite(sigma)
-    noise = xp.clip(sigma / residuals.unit, 1e-12, 1e12)
-    padded = pad(residuals.values, len(design.leverage))
-    known = noise_std is not None and calibration != "bootstrap"
-    options = draws, bool(tail_bound), needed_width(design)
-    resampling: Resampling = (
-        WildBootstrap(as_key(key), tie_rate(y), *options)
-        if calibration == "bootstrap"
-        else EqualVariances(
-            random_key, *options, known, NORMAL if calibration == "normal" else GAUSSIAN
+    parts = {name: getattr(null, name, None) for name in ("design", "offset", "weights")}
+    require_aligned(x=x, y=y, null=null, groups=groups, **parts)
+    columns = _read_x(x)
+    values, rounding, y_valid = _read_y(y, len(columns.values))
+    model = read_null(null, x, values.shape, may_be_fitted=searches)
+    fit = model.linearise(columns, values)
+    space, responses = project(fit, values, rounding, bootstraps)
+    if searches:
+        covariates = every_view(columns, not isinstance(model, Polynomial) or model.degree > 0)
+    else:
+        covariates = one_kernel(columns, kernel, stop, rank)
+    size = padded_rows(covariates)
+
+    valid = responses.valid & columns.valid & y_valid & xp.isfinite(sigma)
+    resampling: Resampling
+    if bootstraps:
+        is_dated = any(
+            getattr(getattr(each, "index", None), "inferred_type", "") in DATED for each in (x, y)
         )
-    )
-    result = _assess(
-        design, Responses(padded, residuals.unit, noise if known else None), valid, resampling
-    )
+        order = "serial" if is_dated and dependence == "auto" and groups is None else dependence
+        rows, rows_valid = read_rows(columns, groups, order, size)
+        resampling, valid = (
+            Bootstrap(as_key(key), rows, draws, bool(tail_bound)),
+            valid & rows_valid,
+        )
+    else:
+        words = NORMAL if calibration == "normal" else GAUSSIAN
+        resampling = EqualVariances(random_key, draws, bool(tail_bound), words)
+        if noise_std is not None:
+            responses = responses._replace(noise_std=xp.clip(sigma / responses.unit, 1e-12, 1e12))
+    padded = responses._replace(residuals=pad(responses.residuals, size), valid=valid)
+    if fit.link is None and not covariates.sees_the_fit:
+        with at_once_if_concrete(covariates, space):
+            design = decompose(covariates, space)
+        result = _on_one_design(covariates, design, padded, resampling)
+    else:
+        result = _each_on_its_own(covariates, space, padded, resampling, fit.link is None)
 
+    d, response = len(columns.columns), str(getattr(y, "name", None) or "y")
+    names = Names(
+        columns.columns, response, getattr(model, "link", "identity"), view_columns(covariates)
+    )
     label: Calibration = "conservative" if tail_bound and draws else "exact"
     return replace(
         result,
-        fitted=resized(result.fitted, len(x)),
-        null_fit=poison(as_float(residuals.null_fit), result.valid),
-        calibration=label if calibration == "gaussian" else "approximate",
+        fitted=resized(result.fitted, values.shape[-1]),
+        null_fit=poison(as_float(responses.null_fit), result.valid),
+        covariate_pvalues=result.pvalue[..., None] if d == 1 else result.covariate_pvalues,
+        calibration=label if calibration == "gaussian" and fit.link is None else "approximate",
         method=f"Kernel descent test, {resampling.words}",
-        hypothesis=f"the mean of y {hypothesis.words}",
+        hypothesis=f"the mean of {response} {model.words}",
         n_resamples=draws or None,
-        ignored_noise_std=noise_std is not None and not known,
+        names=names,
+        ignored_noise_std=noise_std is not None and bootstraps,
         tail_bound=bool(tail_bound),
     )
 
 
-def _read_x(x: Any) -> tuple[AnyArray, AnyArray]:
-    x, _, valid = read_columns("x", x)
-    x = x.T.copy().T  # NumPy reduces a narrow matrix far faster when its columns are contiguous
-    return x, valid & require(
-        varying(x).any(), x[0, 0], lambda _: "x has no variation; give a covariate that varies."
+def _is_one(_: Any, __: Any, responses: Responses, *___: Any) -> bool:
+    """Of one concrete response, only the resampling is worth compiling."""
+    return not responses.unit.ndim
+
+
+@dispatch(host=_is_one)
+def _on_one_design(
+    x: Covariates, design: Design, responses: Responses, resampling: Any
+) -> RegressionResult:
+    if x.basis is None:
+        result = assess(design, responses, resampling)
+    else:
+        one = partial(diagnose, x, design, bootstrap=resampling)
+        result = map_batch(one, responses, responses.unit.shape, block_cells())
+    return poison(result, responses.valid & ~xp.isnan(result.z_score) & (design.path[0] > 0))
+
+
+@dispatch("shares_space", host=_is_one)
+def _each_on_its_own(
+    x: Covariates, space: NullSpace, responses: Responses, resampling: Any, shares_space: bool
+) -> RegressionResult:
+    """Where the null's Jacobian or its fitted values depend on y, so does the design."""
+
+    def one(item: tuple[NullSpace | None, Responses]) -> RegressionResult:
+        design = decompose(x, item[0] or space, item[1].index)
+        return _on_one_design(x, design, item[1], resampling)
+
+    return map_batch(
+        one, (None if shares_space else space, responses), responses.unit.shape, block_cells()
     )
+
+
+def _read_x(x: Any) -> Columns:
+    values, columns, valid = read_columns("x", x)
+    values = (
+        values.T.copy().T
+    )  # NumPy reduces a narrow matrix far faster when columns are contiguous
+    valid = valid & require(
+        varying(values).any(),
+        values[0, 0],
+        lambda _: "x has no variation; give a covariate that varies.",
+    )
+    return Columns(values, columns, valid)
 
 
 def _read_y(y: Any, n: int) -> tuple[AnyArray, float, AnyArray]:
@@ -164,56 +251,3 @@ def _read_y(y: Any, n: int) -> tuple[AnyArray, float, AnyArray]:
         )
     values, valid = finite("y", y)
     return values, epsilon(y), valid
-
-
-def _leaves_enough(dof: AnyArray, n: int) -> AnyArray:
-    return require(
-        dof >= 2,
-        n - dof,
-        lambda terms: (
-            f"x has {n} rows, but a null of rank {terms:.0f} needs at least {terms + 2:.0f}; "
-            "add rows or choose a simpler null."
-        ),
-    )
-
-
-def _require_range(unit: AnyArray) -> None:
-    limits = np.finfo(float_dtype())
-    require(
-        (unit > float(limits.tiny)) & (unit < float(limits.max)),
-        unit,
-        lambda bad: (
-            f"y varies by about {bad:.1g}, beyond {limits.dtype}; rescale y, or {X64_HINT}."
-        ),
-    )
-
-
-class Responses(NamedTuple):
-    residuals: AnyArray  # (..., n), in multiples of ``unit``
-    unit: AnyArray
-    noise_std: AnyArray  # in multiples of ``unit``; None unless it is known
-
-
-# Of one concrete response, only the resampling is worth compiling.
-@dispatch(host=lambda _, __, valid, *___: not np.ndim(valid))
-def _assess(
-    design: Design, responses: Responses, valid: AnyArray, resampling: Resampling
-) -> RegressionResult:
-    batch, rows = responses.unit.shape, responses.residuals.shape[-1]
-    weights = shrinkage(design.spectrum.eigenvalues, design.path) ** 2
-    cells = max(rows, weights.size)
-    projected = map_batch(partial(_project, design), responses, batch, cells)
-    pairs = projected, resampling.evidence(design, weights, projected)
-    result = map_batch(lambda pair: report(design, weights, *pair), pairs, batch, cells)
-    return poison(result, valid & ~xp.isnan(result.z_score) & (design.path[0] > 0))
-
-
-def _project(design: Design, response: Responses) -> Projected:
-    residuals = response.residuals
-    scores = design.spectrum.directions.scores(residuals)
-    variance = (
-        (residuals**2).sum() / design.dof if response.noise_std is None else response.noise_std**2
-    )
-    variance = xp.where(variance == 0, 1, variance)
-    statistics = (design.spectrum.fit(scores, design.path) ** 2).sum(axis=1) / variance
-    return Projected(residuals, response.unit, scores, variance, statistics)

@@ -1,28 +1,55 @@
-"""The null model: an orthonormal basis of its fits, and the residuals it leaves."""
+"""Null models. Each gives its fit's residuals, Jacobian and variance weights: its linearisation."""
 
+from collections import Counter
 from itertools import combinations_with_replacement
 from math import comb, prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from jdistest.core.checks import finite, numeric, whole
-from jdistest.core.execution import AnyArray, PyTree, dispatch, matmul, stop_gradient, xp
-from jdistest.core.numerics import epsilon
-from jdistest.core.points import read_columns
+from jdistest.core.execution import AnyArray, PyTree, matmul, static, stop_gradient, xp
+from jdistest.core.memory import require_memory
+from jdistest.core.points import Columns, read_columns
 from jdistest.kernels.coordinates import centred
-from jdistest.kernels.derivatives import tangent
-from jdistest.kernels.spectrum import NullSpace
+from jdistest.regression.events import Events, is_all, read_events
 
 DEGREES = {"constant": 0, "linear": 1}
 SHAPES = {0: "is constant", 1: "is linear in x", 2: "is quadratic in x", 3: "is cubic in x"}
 MAX_TERMS = 1000
+COPIES = 8  # of the design, at the peak of its decomposition
+LEAST_CHANCE = 1e-6
+# A z-score this near 0 shows that known values were fitted along that column. Where it is chance,
+# allowing for a fit conditions on it, and does no harm.
+ORTHOGONAL = 0.05
 
-# Rows that decide the null fit among themselves hide their own noise from their residuals, and a
-# bootstrap of those residuals rejects too often. Such rows are weighted down.
-LEVERAGE_RATIO = 3  # times the mean leverage
-HARMLESS_LEVERAGE = 0.02
-REWEIGHTINGS = 4
+
+class Link(NamedTuple):
+    """Each row's noise and sensitivity, where they depend on its mean."""
+
+    sd: AnyArray  # up to a common dispersion
+    slope: AnyArray  # of the mean, in the linear predictor
+    predictor: AnyArray
+
+
+class Fit(NamedTuple):
+    """Near the fit, the mean of y is ``mean + slope * (design @ beta)``."""
+
+    mean: AnyArray  # (..., n), or broadcasts to it
+    design: AnyArray  # (n, p) or (..., n, p)
+    rounding: float  # of the design, as it was given
+    valid: AnyArray
+    link: Link | None = None
+    events: Events | None = None
+
+
+@runtime_checkable
+class NullModel(Protocol):
+    @property
+    def words(self) -> str:
+        """What the hypothesis says of the mean, as in "is constant"."""
+
+    def linearise(self, x: Columns, y: AnyArray) -> Fit: ...
 
 
 class LinearModel(PyTree):
@@ -32,120 +59,154 @@ class LinearModel(PyTree):
     """
 
     design: Any
+    words = "follows the linear model"
+
+    def linearise(self, x: Columns, y: AnyArray) -> Fit:
+        return Fit(np.zeros(()), *read_design(self.design, len(x.values)))
 
 
-class Hypothesis(NamedTuple):
-    """The mean of y is ``known + design @ beta``."""
+class Polynomial(PyTree):
+    """Of a total degree in the numbers, plus an effect for each level of each factor."""
 
-    design: AnyArray
-    known: AnyArray | None
-    has_intercept: bool
-    words: str
+    degree: int = static()  # -1 for zero
+
+    @property
+    def words(self) -> str:
+        fallback = f"is a polynomial of degree {self.degree} in x"
+        return "is zero" if self.degree < 0 else SHAPES.get(self.degree, fallback)
+
+    def linearise(self, x: Columns, y: AnyArray) -> Fit:
+        if self.degree < 0:
+            return Fit(np.zeros(()), np.zeros((y.shape[-1], 1)), 0.0, True)
+        # Any of its values will do as the mean, and taking one off keeps the digits of the rest.
+        return Fit(stop_gradient(y)[..., :1], polynomial_design(x, self.degree), 0.0, True)
+
+
+class KnownMean(PyTree):
+    """Given values. For binary y they are probabilities, and for counts rates."""
+
+    values: AnyArray
     valid: AnyArray
+    may_be_fitted: bool = static()  # to these very rows
+    words = "equals the given values"
 
-
-class Residuals(NamedTuple):
-    values: AnyArray  # (..., n), weighted, in multiples of ``unit``; zero for an exact fit
-    unit: AnyArray  # (...)
-    null_fit: AnyArray  # (..., n)
-
-
-def read_null(null: Any, x: AnyArray, y_shape: tuple[int, ...]) -> Hypothesis:
-    if isinstance(null, LinearModel):
-        design, _, valid = read_columns("null.design", null.design)
-        if len(design) != len(x):
-            raise ValueError(
-                f"null.design has {len(design)} rows but x has {len(x)}; give one for each."
-            )
-        return Hypothesis(design, None, False, "follows the linear model", valid)
-    nothing = np.zeros((len(x), 1))
-    if isinstance(null, str) and null == "zero":
-        return Hypothesis(nothing, None, False, "is zero", True)
-    if isinstance(null, str) and null not in DEGREES:
-        raise ValueError(
-            'null must be "zero", "constant", "linear", a polynomial degree, known values or a '
-            f"jdistest.LinearModel, got {null!r}."
+    def linearise(self, x: Columns, y: AnyArray) -> Fit:
+        mean = xp.broadcast_to(self.values, y.shape)
+        are_counts = is_all((y % 1 == 0) & (y >= 0) & (mean >= 0))
+        is_binary = are_counts & is_all((y <= 1) & (mean <= 1))
+        rate = xp.clip(mean, LEAST_CHANCE, xp.where(is_binary, 1 - LEAST_CHANCE, np.inf))
+        misses = xp.where(is_binary, 1 - rate, 1)
+        variance = xp.where(are_counts, rate * misses, 1)
+        sd = xp.sqrt(variance) if self.may_be_fitted else xp.ones_like(y)
+        events = read_events(
+            y,
+            mean,
+            variance,
+            (2 * misses - 1) / xp.sqrt(variance),
+            are_counts=are_counts,
+            is_binary=is_binary,
+            highest=xp.where(is_binary, 1.0, np.inf),
+            sd=sd,
         )
+        if not self.may_be_fitted:
+            return Fit(mean, np.zeros((y.shape[-1], 1)), 0.0, self.valid, None, events)
+
+        design, residuals = polynomial_design(x, 1), stop_gradient(y - mean)
+        residuals = residuals / (abs(residuals).max(axis=-1, keepdims=True) + 1e-30)
+        is_fitted = matmul(residuals, design) ** 2 < ORTHOGONAL**2 * matmul(residuals**2, design**2)
+        design = xp.where(
+            is_fitted[..., None, :], xp.broadcast_to(design, y.shape + design.shape[1:]), 0
+        )
+        link = Link(sd, variance, xp.where(are_counts, xp.log(rate / misses), mean))
+        return Fit(mean, design, 0.0, self.valid, link, events)
+
+
+def read_null(null: Any, x: Any, y_shape: tuple[int, ...], *, may_be_fitted: bool) -> NullModel:
+    """``x`` is the covariates as the user gave them."""
+    if isinstance(null, NullModel):
+        return null
+    if isinstance(null, str) and null not in ("zero", *DEGREES):
+        raise ValueError(
+            'null must be "zero", "constant", "linear", a polynomial degree, known values, or a '
+            f"jdistest.LinearModel, GLM or NonlinearModel; got {null!r}."
+        )
+    if isinstance(null, str):
+        return Polynomial(DEGREES.get(null, -1))
+    if hasattr(null, "fittedvalues"):
+        raise ValueError("null is a fitted model; call jdistest.check_model(null, key=0) instead.")
     if callable(null):
-        null = null(x[:, 0] if x.shape[1] == 1 else x)
-    values = numeric("null", DEGREES[null] if isinstance(null, str) else null)
-    if values.ndim:
-        if values.shape not in (y_shape, y_shape[-1:]):
+        values = numeric("null(x)", null(x if hasattr(x, "shape") else np.asarray(x)))
+        values = values[:, 0] if values.shape == (y_shape[-1], 1) else values
+        values = values if values.ndim else xp.broadcast_to(values, y_shape[-1:])
+    elif not (values := numeric("null", null)).ndim:
+        if values.dtype.kind not in "iu":
             raise ValueError(
-                f"null has shape {values.shape} but y has shape {y_shape}; give a known value for "
-                "each row, or wrap a design matrix in jdistest.LinearModel."
+                f"null={null!r} is neither a whole polynomial degree nor a value for each row; "
+                "for a known constant, pass numpy.full(n, value)."
             )
-        known, valid = finite("null", values)
-        return Hypothesis(nothing, known, False, "equals the given values", valid)
-    if values.dtype.kind not in "iu":
+        return Polynomial(whole("null", values, at_least=0))
+    if values.shape not in (y_shape, y_shape[-1:]):
         raise ValueError(
-            f"null={null!r} is neither a whole polynomial degree nor a value for each row; "
-            "for a known constant, pass numpy.full(n, value)."
+            f"null has shape {values.shape} but y has shape {y_shape}; give a known value for "
+            "each row, or wrap a design matrix in jdistest.LinearModel."
         )
-    degree = whole("null", values, at_least=0)
-    words = SHAPES.get(degree, f"is a polynomial of degree {degree} in x")
-    return Hypothesis(_monomials(x, degree), None, True, words, True)
+    return KnownMean(*finite("null", values), may_be_fitted)
 
 
-def _monomials(x: AnyArray, degree: int) -> AnyArray:
-    """Every product of covariates up to a total degree."""
-    terms = comb(x.shape[1] + degree, degree)
+def read_design(table: Any, n: int) -> tuple[AnyArray, float, AnyArray]:
+    """A design matrix with its factors as indicators, its rounding, and whether it is finite."""
+    design = read_columns("null.design", table)
+    if len(design.values) != n:
+        raise ValueError(
+            f"null.design has {len(design.values)} rows but x has {n}; give one for each."
+        )
+    numbers, indicators = _by_kind(design)
+    is_single = "float32" in str(getattr(table, "dtypes", getattr(table, "dtype", ""))).lower()
+    rounding = float(np.finfo(np.float32 if is_single else np.float64).eps)
+    return xp.hstack([numbers, *indicators]), rounding, design.valid
+
+
+def polynomial_design(x: Columns, degree: int) -> AnyArray:
+    """Products of Chebyshev polynomials: plain powers of a high degree would round to one another."""
+    n, ones = len(x.values), np.ones((len(x.values), 1))
+    if not degree:
+        return ones
+    numbers, indicators = _by_kind(x)
+    terms = comb(numbers.shape[1] + degree, degree)
     if terms > MAX_TERMS:
         raise ValueError(
             f"null={degree} has {terms:,} terms, more than {MAX_TERMS:,}; lower the degree, or "
             "give the terms you need as a jdistest.LinearModel."
         )
-    ones = np.ones(len(x))
-    factors = [ones, *centred(x).T] if degree else []
-    choices = combinations_with_replacement(factors, degree)
-    columns = [prod(choice, start=ones) for choice in choices]
-    return xp.stack(columns).T
+    require_memory(
+        n, lambda rows: 8.0 * COPIES * rows * terms, f"rows under null={degree}", "a lower degree"
+    )
+    numbers = centred(numbers).T
+    orders = [np.ones(numbers.shape), numbers]
+    if degree > 1:
+        low, high = numbers.min(axis=1, keepdims=True), numbers.max(axis=1, keepdims=True)
+        orders[1] = numbers - stop_gradient(low + high) / 2
+        orders[1] *= 2 / stop_gradient(xp.where(high > low, high - low, 1))
+    while len(orders) <= degree:
+        orders.append(2 * orders[1] * orders[-1] - orders[-2])
+    choices = map(Counter, combinations_with_replacement(range(-1, len(numbers)), degree))
+    columns = [
+        prod((orders[order][j] for j, order in choice.items() if j >= 0), start=ones[:, 0])
+        for choice in choices
+    ]
+    return xp.hstack([xp.stack(columns).T, *(each[:, 1:] for each in indicators)])
 
 
-@dispatch("bound_leverage", host=True)
-def null_space(design: AnyArray, *, bound_leverage: bool) -> NullSpace:
-    n = len(design)
-    reach = abs(stop_gradient(design)).max(axis=0, keepdims=True)
-    design = design / xp.where(reach > 0, reach, 1)
-    left, sizes, right = xp.linalg.svd(stop_gradient(design), full_matrices=False)
-    kept = (sizes > 64 * epsilon(design) * sizes[0]).astype(design.dtype)
-    basis = left * kept[None]
-    # An SVD has no derivative at equal singular values, but its span has.
-    if (change := tangent(design)) is not None:
-        moved = matmul(change, right.T * (kept / xp.where(kept, sizes, 1))[None])
-        basis += moved - matmul(basis, matmul(basis.T, moved))
-
-    row_scale = xp.ones(n, like=design)
-    limit = xp.maximum(LEVERAGE_RATIO * kept.sum() / n, HARMLESS_LEVERAGE)
-    for _ in range(REWEIGHTINGS if bound_leverage else 0):
-        leverage = (basis**2).sum(axis=1)
-        if change is None and leverage.max() <= limit:
-            break
-        shrink = xp.sqrt(limit / xp.maximum(leverage, limit))
-        basis, row_scale = basis * shrink[:, None], row_scale * shrink
-        factor = xp.linalg.cholesky(matmul(basis.T, basis) + xp.diag(1 - kept))
-        basis = matmul(basis, xp.linalg.inv(factor).T)
-    return NullSpace(basis, row_scale, n - kept.sum())
-
-
-def residuals_of(y: AnyArray, rounding: float, null: Hypothesis, space: NullSpace) -> Residuals:
-    """What the null fit leaves of ``y``, whose entries carry a relative ``rounding`` error."""
-    departures = y if null.known is None else y - xp.broadcast_to(null.known, y.shape)
-    if null.has_intercept:
-        departures = departures - stop_gradient(departures)[..., :1]
-    reach = abs(stop_gradient(departures)).max(axis=-1, keepdims=True)
-    reach = xp.where(reach > 0, reach, 1)  # keeps squares within range
-    scale = xp.broadcast_to(space.row_scale, y.shape)
-    values = weighted = departures / reach * scale
-    for _ in range(2):  # the second pass removes what the first one's rounding left
-        values = values - matmul(matmul(values, space.basis), space.basis.T)
-
-    def size(rows: AnyArray) -> AnyArray:
-        return xp.sqrt(xp.square(stop_gradient(rows)).mean(axis=-1, keepdims=True))
-
-    spread = size(values)
-    exact = spread <= rounding * size(y / reach * scale) + 32 * epsilon(values) * size(weighted)
-    null_fit = y - values * reach / scale
-    spread = xp.where(exact, 1, spread)
-    values = (values - xp.where(exact, stop_gradient(values), 0)) / spread
-    return Residuals(values, (reach * spread)[..., 0], null_fit)
+def _by_kind(table: Columns) -> tuple[AnyArray, list[AnyArray]]:
+    """The numbers ``(n, d)``, and each factor's indicators."""
+    indicators = []
+    for codes, column in zip(table.values.T, table.columns, strict=True):
+        if (levels := len(column.levels or ())) > MAX_TERMS:
+            raise ValueError(
+                f"{column.name!r} has {levels:,} levels, more than {MAX_TERMS:,}; if it names "
+                "clusters, pass it as groups and leave it out of the model."
+            )
+        if levels:
+            indicators.append((codes[:, None] == np.arange(levels)).astype(float))
+    numbers = [j for j, column in enumerate(table.columns) if not column.levels]
+    return table.values[:, numbers] if indicators else table.values, indicators

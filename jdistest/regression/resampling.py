@@ -1,5 +1,6 @@
 """What every calibration of the regression test takes and returns."""
 
+from enum import IntEnum
 from statistics import NormalDist
 from typing import NamedTuple, Protocol
 
@@ -8,6 +9,7 @@ import numpy as np
 from jdistest.core.calibration import N_QUANTILES
 from jdistest.core.execution import AnyArray, xp
 from jdistest.regression.design import Design
+from jdistest.regression.projection import Responses
 
 # Lowers a statistic past its rounding, so that a resample equal to the data is a tie, and so that a
 # statistic that is a constant, as under a very narrow kernel, never rejects.
@@ -17,21 +19,24 @@ NORMAL_QUANTILES = np.array(
 )
 
 
-class Projected(NamedTuple):
-    """One response in the kernel's eigenvectors, in multiples of ``unit``."""
-
-    residuals: AnyArray
-    unit: AnyArray
-    scores: AnyArray
-    variance: AnyArray  # of the noise, known or estimated
-    statistics: AnyArray  # each step's fitted sum of squares, over that variance
+class Assumed(IntEnum):
+    INDEPENDENT = 0
+    SERIAL = 1
+    CLUSTERED = 2
 
 
 class Evidence(NamedTuple):
     pvalue: AnyArray
-    marginals: AnyArray  # each step's own p-value
-    leading: AnyArray  # which step carried the evidence
-    null_quantiles: AnyArray  # of the sum of squares fitted by that step
+    marginals: AnyArray  # each statistic's own p-value
+    leading: AnyArray  # which statistic carried the evidence
+    null_quantiles: AnyArray  # of that statistic
+    drawn: AnyArray = 0  # resamples
+    independent_pvalue: AnyArray = None  # where other dependence may have been allowed
+    assumed: AnyArray = Assumed.INDEPENDENT.value
+    one_variance: AnyArray = True
+    view_pvalues: AnyArray = None  # adjusted for the search
+    view_steps: AnyArray = None  # that fit what each view's best statistic saw
+    null_scores: AnyArray = None  # (resamples, directions), a few of them
 
 
 class Moments(NamedTuple):
@@ -51,8 +56,10 @@ class Moments(NamedTuple):
         return xp.maximum(self.mean + 2 * self.spread * (root**3 - 1) / self.skew, 0)
 
 
-def below_floor(evidence: Evidence, tails: AnyArray, path: AnyArray, n_resamples: int) -> Evidence:
-    """Replace p-values at the Monte Carlo floor by the union bound on the steps' own ``tails``.
+def below_floor(
+    evidence: Evidence, tails: AnyArray, shares: AnyArray, n_resamples: int
+) -> Evidence:
+    """Replace p-values at the Monte Carlo floor by the union bound on the statistics' ``tails``.
 
     A p-value above the floor is left alone, so the result is valid at every level.
     """
@@ -61,17 +68,26 @@ def below_floor(evidence: Evidence, tails: AnyArray, path: AnyArray, n_resamples
     def lowered(pvalue: AnyArray, bound: AnyArray) -> AnyArray:
         return xp.where(pvalue < 1.5 * floor, xp.minimum(pvalue, bound), pvalue)
 
-    distinct = 1 + (xp.diff(path) > 0).astype(tails.dtype).sum()
+    bounds = tails * xp.broadcast_to(shares.sum() / xp.maximum(shares, 1e-20), tails.shape)
     return evidence._replace(
-        pvalue=lowered(evidence.pvalue, distinct * tails.min(axis=-1)),
+        pvalue=lowered(evidence.pvalue, bounds.min(axis=-1)),
         marginals=lowered(evidence.marginals, tails),
     )
 
 
 class Resampling(Protocol):
-    """A null distribution for the statistics along the path."""
+    """A null distribution for a design's statistics."""
 
     @property
     def words(self) -> str: ...
 
-    def evidence(self, design: Design, weights: AnyArray, responses: Projected) -> Evidence: ...
+    def evidence(self, design: Design, responses: Responses, statistics: AnyArray) -> Evidence:
+        """``statistics`` are in multiples of ``noise_variance``."""
+
+
+def noise_variance(design: Design, responses: Responses) -> AnyArray:
+    """Known, or else estimated as if all rows had one."""
+    if responses.noise_std is not None:
+        return responses.noise_std**2
+    variance = (responses.residuals**2).sum(axis=-1) / design.dof
+    return xp.where(variance == 0, 1, variance)

@@ -1,14 +1,19 @@
-"""What the regression test returns, and how it is worded."""
+"""What the regression test returns."""
+
+from dataclasses import replace
+from typing import Any, cast
 
 import jax
 import numpy as np
 
-from jdistest.core.execution import AnyArray, matmul, static, stop_gradient, xp
-from jdistest.core.results import TestResult, hidden
-from jdistest.kernels.spectrum import shrinkage
+from jdistest.core.execution import AnyArray, static, stop_gradient, xp
+from jdistest.core.numerics import pad
+from jdistest.core.results import TestResult, hidden, names_at
 from jdistest.regression.design import Design
-from jdistest.regression.gaussian import z_score
-from jdistest.regression.resampling import Evidence, Projected
+from jdistest.regression.findings import Findings, Names
+from jdistest.regression.projection import Responses
+from jdistest.regression.resampling import Assumed, Evidence, noise_variance
+from jdistest.regression.serial import MEMORY, WINDOW
 
 STRONG_AUTOCORRELATION = 0.4
 AUTOCORRELATION_ERRORS = 3.5  # standard errors; independent rows rarely get a note
@@ -16,13 +21,12 @@ AUTOCORRELATION_ERRORS = 3.5  # standard errors; independent rows rarely get a n
 
 class RegressionResult(TestResult):
     """``statistic`` is ``D = mean(f_t²)`` at ``t = steps``, where ``f_t`` is descent's fit to the
-    null model's residuals.
+    null model's residuals. ``null_fit + fitted`` estimates the mean of y."""
 
-    ``null_fit + fitted`` estimates the mean of y. The adaptive test often finds its evidence
-    before the departure is fully fitted, so there ``fitted`` is taken at ``fitted_steps``: the
-    step that generalised cross-validation prefers, or ``steps`` if that is later.
-    """
-
+    covariate_pvalues: jax.Array | None  # (..., d), adjusted for the search and for each other
+    independent_pvalue: jax.Array | None  # if serial correlation could be allowed for
+    one_variance: jax.Array  # whether all rows were assumed to have it
+    resamples_drawn: jax.Array
     steps: jax.Array  # the step that carried the evidence
     testing_steps: jax.Array  # T*, the testing rule's stopping time
     estimation_steps: jax.Array
@@ -36,8 +40,22 @@ class RegressionResult(TestResult):
     path_steps: jax.Array  # (..., s), every step looked at; the last may repeat
     path_pvalues: jax.Array  # (..., s), each step's own p-value, with no charge for the search
     null_fit: jax.Array = hidden()  # (..., n)
+    assumed: jax.Array = hidden()  # an ``Assumed``
+    are_probabilities: jax.Array = hidden()  # whether ``null_fit`` gives the chances of 0/1 data
+    findings: Findings | None = hidden(default=None)
+    names: Names = static(hidden=True, default=Names())
     ignored_noise_std: bool = static(hidden=True, default=False)
     tail_bound: bool = static(hidden=True, default=False)
+
+    @property
+    def dependence(self) -> Any:
+        """What was allowed for: "independent", "serial" or "clustered"; nested lists for a batch."""
+        return names_at((each.name.lower() for each in Assumed), self.assumed)
+
+    @property
+    def covariates(self) -> tuple[str, ...]:
+        """The names that go with ``covariate_pvalues``."""
+        return tuple(column.name for column in self.names.columns)
 
     def can_reject(self, level: float) -> bool:
         return self.tail_bound or super().can_reject(level)
@@ -46,76 +64,110 @@ class RegressionResult(TestResult):
         underflowed = self.pvalue <= 32 * np.finfo(self.pvalue.dtype).tiny
         return f"p <= {float(self.pvalue):.3g}" if underflowed else super().pvalue_text()
 
-    def details(self) -> list[str]:
+    def describe(self) -> str:
         if self.residual_std == 0:
-            return ["The null model fits y exactly."]
+            return f"The null model fits {self.names.response} exactly, so p = 1."
         if self.testing_steps < 0:
-            return [
-                "The null model can already fit every pattern in x that the kernel can, so there "
-                "is nothing to test."
-            ]
-        verb = "The evidence is strongest" if len(self.path_steps) > 1 else "Descent stopped"
-        lines = [
-            f"{verb} at step {self.steps:,}; the testing rule stops at {self.testing_steps:,} and "
-            f"the estimation rule at {self.estimation_steps:,}.",
-            f"The fitted departure has a root mean square of {self.departure:.3g} in y's units, "
-            f"beside residuals of {self.residual_std:.3g}.",
-        ]
-        chance = AUTOCORRELATION_ERRORS / np.sqrt(len(self.fitted))
-        if self.autocorrelation > max(STRONG_AUTOCORRELATION, chance):
+            return (
+                "There is nothing to test: the null model can already fit every pattern in x that "
+                "the test looks for."
+            )
+        shown = replace(self, n_resamples=int(self.resamples_drawn) or None)
+        verdict, *rest = TestResult.describe(shown).split("\n")
+        found = self.findings.sentences(self.names) if self.findings and self.rejects() else []
+        return "\n".join([verdict, *found, *rest])
+
+    def details(self) -> list[str]:
+        lines = [self._assumption()]
+        if self.rejects():
             lines.append(
-                f"Note: the residuals of consecutive rows are autocorrelated (about "
-                f"{self.autocorrelation:.2f}). The test needs independent rows, so this p-value "
-                "may be far too small."
+                f"The departure has a root mean square of {self.departure:.3g}, beside residuals "
+                f"of {self.residual_std:.3g}."
+            )
+        if self.findings is None:
+            verb = "The evidence is strongest" if len(self.path_steps) > 1 else "Descent stopped"
+            lines.append(
+                f"{verb} at step {self.steps:,}; the testing rule stops at {self.testing_steps:,} "
+                f"and the estimation rule at {self.estimation_steps:,}."
             )
         if self.ignored_noise_std:
             lines.append('Note: noise_std was not used; calibration="gaussian" would use it.')
         return lines
 
+    def _assumption(self) -> str:
+        if self.assumed == Assumed.CLUSTERED:
+            return "Assumed: independent clusters, with any dependence within each."
+        variance = ", and one variance for all of them" * bool(self.one_variance)
+        if self.assumed == Assumed.SERIAL:
+            return (
+                f"Assumed: rows in a series, whose noise may be correlated but forgets within "
+                f"{max(min(len(self.fitted), WINDOW) // MEMORY, MEMORY):,} rows{variance}.\n"
+                f"For independent rows, p would be {float(cast(jax.Array, self.independent_pvalue)):.3g}."
+            )
+        chance = max(STRONG_AUTOCORRELATION, AUTOCORRELATION_ERRORS / np.sqrt(len(self.fitted)))
+        is_belied = self.independent_pvalue is None and self.autocorrelation > chance
+        warning = f" Yet consecutive rows are autocorrelated (about {self.autocorrelation:.2f})."
+        return f"Assumed: independent rows{variance}.{warning * bool(is_belied)}"
+
+    def _entries(self) -> dict[str, Any]:
+        return super()._entries() | {"dependence": self.dependence, "covariates": self.covariates}
+
 
 def report(
-    design: Design, weights: AnyArray, response: Projected, evidence: Evidence
+    design: Design,
+    response: Responses,
+    evidence: Evidence,
+    weighted_fit: AnyArray,
+    statistic: AnyArray,
+    z_score: AnyArray,
+    *,
+    fitted_steps: AnyArray,
+    path_steps: AnyArray,
+    column: AnyArray = 0,
 ) -> RegressionResult:
-    spectrum = design.spectrum
-    residuals, unit, leading = response.residuals, response.unit, evidence.leading
-    total = (residuals**2).sum()
-    fitted_steps = xp.maximum(
-        xp.take(design.path, leading), _cross_validated(design, response.scores, total)
-    )
-    weighted_fit = spectrum.directions.expand(spectrum.fit(response.scores, fitted_steps[None])[0])
-    fit = weighted_fit / design.row_scale
-    has_directions = spectrum.eigenvalues[0] > 0
-    testable = has_directions & (total > 0)
-    to_statistic = unit * (response.variance / design.n) * unit
-    rules = {f"{rule}_steps": xp.where(has_directions, t, -1) for rule, t in design.rules.items()}
+    """One response's result. ``column`` is the view whose stopping times it gives."""
+    residuals, unit, events = response.residuals, response.unit, response.events
+    to_y = unit / design.space.row_scale
+    if response.sd is not None:
+        to_y *= pad(response.sd, len(to_y))
+    fit = weighted_fit * to_y
+    if events is not None:
+        bounds = (
+            pad(bound - response.null_fit, len(fit)) for bound in (events.lowest, events.highest)
+        )
+        fit = xp.clip(fit, *bounds)
+    has_directions = (design.search.flat("eigenvalues") > 0).any()
+    testable = has_directions & ((residuals**2).sum() > 0)
+    to_statistic = unit * (noise_variance(design, response) / design.n) * unit
+    rules = {
+        f"{rule}_steps": xp.where(has_directions, xp.take(t, column), -1)
+        for rule, t in design.rules.items()
+    }
+    pvalue, independent = xp.where(testable, evidence.pvalue, 1), evidence.independent_pvalue
     return RegressionResult(
-        statistic=xp.take(response.statistics, leading) * to_statistic,
-        pvalue=xp.where(testable, evidence.pvalue, 1),
+        statistic=statistic * to_statistic,
+        pvalue=pvalue,
         null_quantiles=stop_gradient(evidence.null_quantiles * to_statistic),
-        steps=xp.take(design.path, leading),
-        step_size=spectrum.step_size,
-        z_score=z_score(xp.take(weights, leading, 0), xp.take(response.statistics, leading)),
-        fitted=fit * unit,
+        covariate_pvalues=None,
+        independent_pvalue=None if independent is None else xp.where(testable, independent, 1),
+        one_variance=evidence.one_variance,
+        resamples_drawn=xp.asarray(evidence.drawn).astype(int),
+        steps=xp.take(design.search.flat("steps"), evidence.leading),
+        step_size=getattr(design.source, "step_size", 1.0),
+        z_score=z_score,
+        fitted=fit,
         fitted_steps=fitted_steps,
-        departure=_root_mean_square(fit, design.n) * unit,
-        residual_std=_root_mean_square(residuals / design.row_scale, design.dof) * unit,
+        departure=_root_mean_square(fit / unit, design.n) * unit,
+        residual_std=_root_mean_square(residuals * (to_y / unit), design.dof) * unit,
         autocorrelation=_autocorrelation(stop_gradient(residuals - weighted_fit), design.n),
-        path_steps=design.path,
+        path_steps=path_steps,
         path_pvalues=xp.where(testable, evidence.marginals, 1),
         null_fit=fit,
+        assumed=evidence.assumed,
+        are_probabilities=np.False_ if events is None else events.highest[0] == 1,
         calibration="approximate",
         **rules,
     )
-
-
-def _cross_validated(design: Design, scores: AnyArray, total: AnyArray) -> AnyArray:
-    """The step with the least ``RSS / (dof - trace)²``; logs keep small gains at large n."""
-    if len(design.path) == 1:
-        return design.path[0]
-    shrink = shrinkage(stop_gradient(design.spectrum.eigenvalues), design.path)
-    explained = matmul(shrink * (2 - shrink), stop_gradient(scores**2 / xp.maximum(total, 1e-20)))
-    left = xp.log1p(-xp.minimum(explained, 1 - 1e-6))
-    return xp.take(design.path, xp.argmin(left - 2 * xp.log1p(-shrink.sum(axis=1) / design.dof)))
 
 
 def _autocorrelation(noise: AnyArray, n: AnyArray) -> AnyArray:

@@ -17,7 +17,7 @@ class Scenario(NamedTuple):
     n: int = 200
     d: int = 1
     null: Any = "constant"
-    design: str = "uniform"  # a method of numpy.random.Generator, or "groups"
+    design: str = "uniform"  # a method of numpy.random.Generator, "groups" or "grid"
     noise: Callable[[Rng, tuple[int, ...]], Any] = lambda rng, shape: rng.normal(size=shape)
     spread: Callable[[Any], Any] = lambda x: 1  # of the first covariate, like the signal
     signal: Callable[[Any], Any] = lambda x: 0
@@ -99,6 +99,8 @@ def simulate(scenario: Scenario, designs: int, responses: int, **options: Any) -
     for key in range(designs):
         if scenario.design == "groups":
             x = (np.arange(scenario.n) < 10)[:, None]
+        elif scenario.design == "grid":
+            x = np.linspace(0, 1, scenario.n)[:, None]
         else:
             x = getattr(rng, scenario.design)(size=(scenario.n, scenario.d))
         noise = scenario.noise(rng, (responses, scenario.n))

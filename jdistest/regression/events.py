@@ -1,0 +1,89 @@
+"""Responses that count events. Signs cannot make an event that did not happen, but the model can."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jdistest.core.execution import AnyArray, stop_gradient, xp
+
+AGREEMENT = 2.0  # standard errors within which the residuals show the family's own variance
+
+
+class Events(NamedTuple):
+    """Where the family holds, a residual is drawn as ``size * (Bernoulli(chance) - chance)``: that
+    has the family's variance and skewness, and for 0/1 data it is exact."""
+
+    family_holds: AnyArray
+    chance: AnyArray
+    size: AnyArray
+    least_variance: AnyArray  # of the residuals, where it does not
+    lowest: AnyArray  # the mean's bounds
+    highest: AnyArray
+
+
+def read_events(
+    y: AnyArray,
+    mean: AnyArray,
+    variance: AnyArray,
+    skewness: AnyArray,
+    *,
+    are_counts: AnyArray,
+    is_binary: AnyArray,
+    highest: AnyArray,
+    sd: AnyArray,
+) -> Events:
+    """``variance`` and ``skewness`` are the family's, and the residuals are divided by ``sd``.
+    The flags and ``highest`` are ``(..., 1)``."""
+
+    def average(values: AnyArray, weights: AnyArray) -> AnyArray:
+        return (values * weights).sum(axis=-1, keepdims=True) / weights.sum(axis=-1, keepdims=True)
+
+    y, mean, variance, skewness, sd = stop_gradient((y, mean, variance, skewness, sd))
+    squares, holds, dispersion = (y - mean) ** 2 / variance, are_counts, 1.0
+    # Overdispersion may lie in all rows, or only in those of large variance, which count the most.
+    for weights in (xp.ones_like(y), variance / variance.max(axis=-1, keepdims=True)):
+        found = average(squares, weights)
+        error = (
+            average((2 + skewness**2) * weights, weights) / weights.sum(axis=-1, keepdims=True)
+        ) ** 0.5
+        holds, dispersion = (
+            holds & (abs(found - 1) < AGREEMENT * error),
+            xp.maximum(dispersion, found),
+        )
+    root = xp.sqrt(4 + skewness**2)
+    rarer = 2 / (root * (root + abs(skewness)))
+    size = root * xp.sqrt(xp.where(is_binary, 1, dispersion) * variance) / sd
+    # The rarer the events, the less the residuals say of the variance, and the more the model.
+    at_bounds = xp.maximum(
+        *(average((y == end).astype(y.dtype), xp.ones_like(y)) for end in (0, highest))
+    )
+    least = xp.where(are_counts, at_bounds * (variance / sd**2).mean(axis=-1, keepdims=True), 0)
+    return Events(
+        family_holds=(holds | is_binary)[..., 0],
+        chance=rarer,
+        size=xp.where(skewness < 0, -size, size),
+        least_variance=least[..., 0],
+        lowest=xp.where(are_counts, 0.0, -np.inf) + xp.zeros_like(least),
+        highest=highest + xp.zeros_like(least),
+    )
+
+
+def is_all(flags: AnyArray) -> AnyArray:
+    return flags.all(axis=-1, keepdims=True)
+
+
+def count_events(
+    y: AnyArray,
+    mean: AnyArray,
+    variance: AnyArray,
+    growth: AnyArray,
+    weights: AnyArray,
+    highest: float,
+) -> Events:
+    """Those of a binomial or count family, whose variance function has the slope ``growth``."""
+    sd, weights = xp.sqrt(variance), xp.broadcast_to(weights, y.shape)
+    is_binary = is_all((weights == 1) & ((y == 0) | (y == 1)) & (highest == 1))
+    skewness, always = growth / (weights * sd), xp.ones_like(is_binary)
+    return read_events(
+        y, mean, variance, skewness, are_counts=always, is_binary=is_binary, highest=highest, sd=sd
+    )

@@ -1,0 +1,107 @@
+"""What the default test found, and how to say it in the user's names."""
+
+from itertools import groupby
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jdistest.core.points import Column
+
+MOST_STRETCHES = 4  # with more, the departure is called a wave
+MOST_LEVELS = 4  # named on each side
+
+
+class Names(NamedTuple):
+    columns: tuple[Column, ...] = ()
+    response: str = "y"
+    link: str = "identity"
+    views: tuple[tuple[int, ...], ...] = ()  # the columns of each; one past the last is the fit
+
+    def column(self, index: int) -> Column:
+        return (*self.columns, Column("the fitted value"))[index]
+
+
+class Findings(NamedTuple):
+    """The last five are ``(..., columns, bins)``, with the fitted values as the last of several columns."""
+
+    views: jax.Array  # those that hold evidence, strongest first, and then -1
+    signs: jax.Array  # of the product that each pair misses, or 0
+    is_fast: jax.Array  # whether each departure is too fine for the bins
+    period: jax.Array  # of a cycle along the time axis, in rows, or 0
+    clock: jax.Array  # that column
+    rows: jax.Array
+    x: jax.Array
+    residuals: jax.Array
+    fit: jax.Array
+    band: jax.Array
+
+    def sentences(self, names: Names) -> list[str]:
+        lines = []
+        if self.period:
+            lines.append(
+                f"Along {names.column(int(self.clock)).name}, the model misses a cycle of about "
+                f"{float(self.period):.3g} rows."
+            )
+        for view, sign, is_fast in zip(self.views, self.signs, self.is_fast, strict=True):
+            if view < 0 or (self.period and view == self.clock and is_fast):
+                continue
+            called = [names.column(index).name for index in names.views[view]]
+            if len(called) == 1:
+                lines.append(f"Along {called[0]}, {self._shape(view, names, bool(is_fast))}.")
+            elif len(called) > 2:
+                lines.append("The model misses a pattern in the covariates taken together.")
+            else:
+                where = "both are high or both low" if sign > 0 else "one is high and the other low"
+                lines.append(
+                    f"The model misses an interaction of {called[0]} and {called[1]}"
+                    + f": {names.response} is above it where {where}" * bool(sign)
+                    + "."
+                )
+        return lines
+
+    def _stretches(self, column: int) -> list[tuple[float, list[float]]]:
+        """The runs of bins in which the fit is outside its band, each with its sign."""
+        used = self.rows[column] > 0
+        x, fit, band = (np.asarray(each[column])[used] for each in (self.x, self.fit, self.band))
+        excess = abs(fit) / np.maximum(band, 1e-30)
+        signs = np.sign(fit) * (excess >= min(1, 0.8 * excess.max()))
+        runs = groupby(zip(signs, x, strict=True), key=lambda pair: pair[0])
+        return [(sign, [place for _, place in run]) for sign, run in runs if sign]
+
+    def _shape(self, index: int, names: Names, is_fast: bool) -> str:
+        column, stretches = names.column(index), self._stretches(index)
+        if not column.levels and (is_fast or not 0 < len(stretches) <= MOST_STRETCHES):
+            return f"{names.response} swings above and below the model"
+        ends = np.asarray(self.x[index])[self.rows[index] > 0][[0, -1]]
+
+        def where(run: list[float]) -> str:
+            low, high = (_value(each, column, ends[1] - ends[0]) for each in (run[0], run[-1]))
+            if low == high:
+                return f"at {low}"
+            if run[0] == ends[0] or run[-1] == ends[1]:
+                return f"up to {high}" if run[0] == ends[0] else f"from {low} on"
+            return f"from {low} to {high}"
+
+        sides = []
+        for sign in dict.fromkeys(sign for sign, _ in stretches):
+            runs = [run for each, run in stretches if each == sign]
+            places = " and ".join(map(where, runs)) if not column.levels else ""
+            if column.levels:
+                levels = list(
+                    dict.fromkeys(repr(column.levels[round(x)]) for run in runs for x in run)
+                )
+                places = f"for {', '.join(levels[:MOST_LEVELS])}{' and others' * (len(levels) > MOST_LEVELS)}"
+            sides.append(
+                f"{'above' if sign > 0 else 'below'} {'it' if sides else 'the model'} {places}"
+            )
+        return f"{names.response} is {', and '.join(sides)}"
+
+
+def _value(value: float, column: Column, span: float) -> str:
+    """To the digits that tell a hundredth of the column's range, or three if those are more."""
+    if column.is_time:
+        when = np.datetime64(0, "s") + np.timedelta64(round(86400 * float(value)), "s")
+        return str(when.astype("datetime64[D]" if span > 20 else "datetime64[m]"))
+    digits = max(3, int(np.log10(max(abs(value), span) / max(span, 1e-30))) + 3)
+    return np.format_float_positional(float(f"{value:.{digits}g}"), trim="-")

@@ -1,0 +1,300 @@
+"""Null models that must be fitted by iteration: generalised linear models, and curves."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+
+from jdistest.core.checks import finite, numeric, one_of, require
+from jdistest.core.execution import (
+    AnyArray,
+    PyTree,
+    dispatch,
+    matmul,
+    primitive,
+    static,
+    stop_gradient,
+    to_numpy,
+    xp,
+)
+from jdistest.core.numerics import as_float, epsilon, iterate, map_batch
+from jdistest.core.points import Columns
+from jdistest.regression.events import count_events
+from jdistest.regression.links import FAMILIES, LINKS, SATURATING_LINKS, FamilyName, LinkName
+from jdistest.regression.nulls import Fit, Link, polynomial_design, read_design
+from jdistest.regression.projection import null_space, require_resolved
+
+MAX_ITERATIONS = 200
+# Where the data separate, scoring moves some row's predictor by about 1 at every step, for ever.
+SETTLED = 0.1
+
+
+class GLM(PyTree):
+    """The null hypothesis ``link(mean) = design @ beta + offset``, fitted by maximum likelihood.
+
+    Only the mean is tested: overdispersion is allowed, except in 0/1 data, which can have none.
+
+    Args:
+        family: "binomial", "poisson", "gamma" or "gaussian".
+        design: ``(n, p)``, with no intercept added. By default an intercept and the covariates.
+        link: by default logit, log, log and identity.
+        offset: ``(n,)``, such as the log of an exposure.
+        weights: ``(n,)``, inversely proportional to the variances, such as numbers of trials.
+    """
+
+    family: FamilyName = static()
+    design: Any = None
+    _: KW_ONLY
+    link: LinkName | None = static(default=None)
+    offset: Any = None
+    weights: Any = None
+
+    def __post_init__(self) -> None:
+        default = FAMILIES[one_of("family", self.family, FAMILIES)].link
+        vars(self)["link"] = one_of("link", self.link or default, LINKS)
+
+    @property
+    def words(self) -> str:
+        return f"follows the {self.family} model with {self.link} link"
+
+    def linearise(self, x: Columns, y: AnyArray) -> Fit:
+        n, family = y.shape[-1], FAMILIES[self.family]
+        if self.design is None:
+            design, rounding, valid = polynomial_design(x, 1), 0.0, True
+        else:
+            design, rounding, valid = read_design(self.design, n)
+        offset, offset_valid = _per_row("offset", self.offset, n, 0.0)
+        weights, weights_valid = _per_row("weights", self.weights, n, 1.0)
+        valid = (
+            valid
+            & offset_valid
+            & weights_valid
+            & require(
+                weights > 0,
+                weights,
+                lambda bad: f"weights has the value {bad}; each must be above 0.",
+            )
+        )
+        valid = valid & require(
+            (y >= family.lowest) & (y <= family.highest),
+            y,
+            lambda bad: (
+                f"y has the value {bad:g}, but for the {self.family} family it must be {family.range_in_words}."
+            ),
+        )
+        space, blur = null_space(design, rounding, False)
+        valid = valid & require_resolved(xp.isfinite(blur).all()[None])
+        model = _Predictor(space.basis * n**0.5, offset, weights, self.family, str(self.link))
+        params, converged = _fit(model, y)
+        valid = valid & require(
+            converged[..., None],
+            y[..., :1],
+            lambda _: (
+                f"the {self.family} model's fit does not converge. A term probably separates the "
+                "data, as when y is the same throughout one level; drop it, or merge rare levels."
+            ),
+        )
+        predictor = matmul(params, model.design.T) + xp.broadcast_to(offset, y.shape)
+        mean, variance, slope = model.at(predictor)
+        link = Link(xp.sqrt(variance), slope, predictor)
+        events = None
+        if self.family in ("binomial", "poisson"):
+            growth = 1 - 2 * mean if self.family == "binomial" else 1
+            events = count_events(y, mean, variance, growth, weights, family.highest)
+        return Fit(mean, model.design, 0.0, valid, link, events)
+
+
+class NonlinearModel(PyTree):
+    """The null hypothesis that the mean of y is ``function(params, x)``, fitted by least squares.
+
+    Args:
+        function: written in ``jax.numpy``. It gets x as an array: ``(n,)`` for one covariate, and
+            otherwise ``(n, d)``.
+        params: starting values, as an array or any pytree.
+    """
+
+    function: Callable[[Any, jax.Array], jax.Array] = static()
+    params: Any
+    words = "follows the nonlinear model"
+
+    def linearise(self, x: Columns, y: AnyArray) -> Fit:
+        values = x.values[:, 0] if x.values.shape[1] == 1 else x.values
+        start = jax.tree.map(lambda leaf: as_float(numeric("params", leaf)), self.params)
+        model = _Curve(self.function, start, as_float(values))
+        params, converged = _fit(model, y)
+        valid = require(
+            converged[..., None],
+            y[..., :1],
+            lambda _: "the nonlinear model's fit does not converge; give params nearer to the fit.",
+        )
+        mean, jacobian = to_numpy(_curves(model, as_float(params)))
+        mean, ones = mean.astype(float), xp.ones_like(y)
+        return Fit(mean, jacobian.astype(float), 0.0, valid, Link(ones, ones, mean))
+
+
+class _Local(NamedTuple):
+    """The loss at some parameters, and the weighted least-squares problem for a step from them."""
+
+    loss: AnyArray
+    residuals: AnyArray
+    jacobian: AnyArray
+    rounding: AnyArray  # of the residuals' sum of squares
+
+
+class _Predictor(PyTree):
+    design: AnyArray  # with orthogonal columns, so that float32 can fit it
+    offset: AnyArray
+    weights: AnyArray
+    family: str = static()
+    link: str = static()
+
+    def at(self, predictor: AnyArray) -> tuple[AnyArray, AnyArray, AnyArray]:
+        """The mean, its variance and its slope."""
+        family, link, margin = FAMILIES[self.family], LINKS[self.link], epsilon(predictor)
+        mean = xp.clip(link.mean(predictor), family.lowest + 1e-18, family.highest - margin)
+        variance = family.variance(mean) / xp.broadcast_to(self.weights, mean.shape)
+        return mean, variance, link.slope(predictor)
+
+    def start(self, y: AnyArray) -> AnyArray:
+        predictor = LINKS[self.link].predictor((y + y.mean()) / 2)
+        return matmul(
+            xp.where(xp.isfinite(predictor), predictor, 0) - self.offset, self.design
+        ) / len(y)
+
+    def local(self, params: AnyArray, y: AnyArray) -> _Local:
+        mean, variance, slope = self.at(matmul(self.design, params) + self.offset)
+        loss, sd = (self.weights * FAMILIES[self.family].deviance(y, mean)).sum(), xp.sqrt(variance)
+        rounding = (
+            (epsilon(y) * xp.minimum(abs(mean), FAMILIES[self.family].highest - mean) / sd) ** 2
+        ).sum()
+        return _Local(loss, (y - mean) / sd, self.design * (slope / sd)[:, None], rounding)
+
+    def is_settled(self, step: AnyArray) -> AnyArray:
+        return (abs(matmul(self.design, step)).max() < SETTLED) | (
+            self.link not in SATURATING_LINKS
+        )
+
+
+class _Curve(PyTree):
+    function: Callable[[Any, jax.Array], jax.Array] = static()
+    params: Any
+    x: AnyArray
+
+    def start(self, y: AnyArray) -> AnyArray:
+        return xp.concatenate([xp.ravel(leaf) for leaf in jax.tree.leaves(self.params)]).astype(
+            float
+        )
+
+    def local(self, params: AnyArray, y: AnyArray) -> _Local:
+        mean, jacobian = to_numpy(_curves(self, as_float(params)))
+        residuals, rounding = y - mean, ((epsilon(mean) * mean) ** 2).sum()
+        return _Local((residuals**2).sum() / 2, residuals, jacobian.astype(float), rounding)
+
+    def is_settled(self, step: AnyArray) -> AnyArray:
+        return True
+
+
+@dispatch()
+def _curves(curve: _Curve, params: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The mean and its Jacobian, for each row of flat parameters."""
+    unflatten, n = ravel_pytree(curve.params)[1], len(curve.x)
+
+    def mean(flat: jax.Array) -> jax.Array:
+        values = jnp.asarray(curve.function(unflatten(flat), curve.x), float)
+        if values.shape not in [(), (n,), (n, 1)]:
+            raise ValueError(
+                f"function returned the shape {values.shape}; give one mean for each of {n} rows."
+            )
+        return jnp.broadcast_to(values.ravel(), (n,))
+
+    def one(flat: jax.Array) -> tuple[jax.Array, jax.Array]:
+        # A dose of 0 has no logarithm, though the curve is flat there.
+        return mean(flat), jnp.nan_to_num(jax.jacfwd(mean)(flat), posinf=0, neginf=0)
+
+    return map_batch(one, params, params.shape[:-1], n * params.shape[-1])
+
+
+class _Scoring(NamedTuple):
+    params: AnyArray  # the best so far
+    loss: AnyArray
+    gradient: AnyArray
+    information: AnyArray
+    enough: AnyArray  # a gain that the noise or rounding hides
+    damping: AnyArray
+    turns: AnyArray
+
+    def step(self, damping: AnyArray) -> AnyArray:
+        scale = xp.sqrt(xp.diagonal(self.information)) + 1e-18
+        ridge = (damping + 16 * epsilon(scale)) * np.eye(len(scale))
+        return (
+            xp.linalg.solve(
+                self.information / xp.outer(scale, scale) + ridge, self.gradient / scale
+            )
+            / scale
+        )
+
+    def has_converged(self) -> AnyArray:
+        return (self.gradient * self.step(0)).sum() <= self.enough
+
+
+@dispatch(host=lambda _, y: y.ndim == 1)
+def _fit(model: _Predictor | _Curve, y: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """Each response's parameters by Levenberg and Marquardt's damped scoring, and whether it ended."""
+
+    def one(response: AnyArray) -> tuple[AnyArray, AnyArray]:
+        still, y = stop_gradient((model, response))
+
+        def at(params: AnyArray, damping: AnyArray, turns: AnyArray) -> _Scoring:
+            loss, residuals, jacobian, rounding = still.local(params, y)
+            noise, squares = (residuals**2).mean(), (residuals**2).sum()
+            # The loss is known only to its rounding, so smaller gains cannot be confirmed.
+            enough = (
+                epsilon(y) ** 0.5 * noise + 64 * rounding + xp.sqrt(rounding * squares / len(y))
+            )
+            gradient, information = matmul(residuals, jacobian), matmul(jacobian.T, jacobian)
+            return _Scoring(params, loss, gradient, information, enough, damping, turns)
+
+        def improve(best: _Scoring) -> _Scoring:
+            trial = at(best.params + best.step(best.damping), best.damping / 8, best.turns + 1)
+            slack = best.enough + 8 * epsilon(y) * best.loss
+            kept = best._replace(damping=8 * best.damping + 1e-4, turns=trial.turns)
+            return jax.tree.map(partial(xp.where, trial.loss <= best.loss + slack), trial, kept)
+
+        def goes_on(best: _Scoring) -> AnyArray:
+            return ~best.has_converged() & (best.turns < MAX_ITERATIONS) & xp.isfinite(best.loss)
+
+        def score(params: AnyArray) -> AnyArray:
+            local = model.local(params, response)
+            return matmul(local.residuals, local.jacobian)
+
+        best = iterate(goes_on, improve, at(still.start(y), np.float64(0), np.int32(0)), like=y)
+        converged = best.has_converged() & still.is_settled(best.step(0)) & xp.isfinite(best.loss)
+        return _as_root(score, best.params, like=y), converged
+
+    return map_batch(one, y, y.shape[:-1], 16 * y.shape[-1])
+
+
+def _implicit(score: Callable[[jax.Array], jax.Array], root: jax.Array) -> jax.Array:
+    def solve(linear: Callable[[jax.Array], jax.Array], value: jax.Array) -> jax.Array:
+        matrix = jax.jacobian(linear)(value)
+        return jnp.linalg.solve(matrix + jnp.diag((jnp.diag(matrix) == 0).astype(float)), value)
+
+    return jax.lax.custom_root(score, root, lambda _, found: found, solve)
+
+
+_as_root = primitive(lambda _, root: root, _implicit)  # gives the fit its derivative
+
+
+def _per_row(name: str, values: Any, n: int, default: float) -> tuple[AnyArray, AnyArray]:
+    if values is None:
+        return np.full(n, default), True
+    if (array := numeric(name, values)).shape != (n,):
+        raise ValueError(
+            f"{name} has shape {array.shape} but x has {n} rows; give one number for each."
+        )
+    return finite(name, array)

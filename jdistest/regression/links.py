@@ -1,0 +1,80 @@
+"""The links and variance functions of generalised linear models."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Literal, NamedTuple
+
+import jax
+import numpy as np
+
+from jdistest.core.execution import AnyArray, primitive, xp
+from jdistest.core.numerics import deviance, log1pmx
+
+FamilyName = Literal["binomial", "poisson", "gamma", "gaussian"]
+LinkName = Literal["identity", "log", "logit", "probit", "cloglog", "inverse", "sqrt"]
+SATURATING_LINKS = ("log", "logit", "probit", "cloglog", "loglog", "cauchy")  # can separate data
+Elementwise = Callable[[AnyArray], AnyArray]
+
+
+class LinkFunction(NamedTuple):
+    predictor: Elementwise  # of the mean
+    mean: Elementwise  # of the predictor
+    slope: Elementwise  # of the mean in the predictor
+
+
+class ResponseFamily(NamedTuple):
+    link: LinkName  # the default
+    lowest: float
+    highest: float
+    variance: Elementwise
+    deviance: Callable[[AnyArray, AnyArray], AnyArray]  # half of it, of y and the mean
+    range_in_words: str
+
+
+def _special(name: str) -> Elementwise:
+    return primitive(
+        lambda x: getattr(import_module("scipy.special"), name)(x),
+        lambda x: getattr(jax.scipy.special, name)(x),
+    )
+
+
+def _expit(predictor: AnyArray) -> AnyArray:
+    return 1 / (1 + xp.exp(-xp.maximum(predictor, -80)))
+
+
+def _count_deviance(y: AnyArray, mean: AnyArray) -> AnyArray:
+    return deviance(y - mean, mean)
+
+
+LINKS = {
+    "identity": LinkFunction(lambda m: m, lambda p: p, xp.ones_like),
+    "log": LinkFunction(xp.log, xp.exp, xp.exp),
+    "logit": LinkFunction(lambda m: xp.log(m / (1 - m)), _expit, lambda p: _expit(p) * _expit(-p)),
+    "probit": LinkFunction(
+        _special("ndtri"), _special("ndtr"), lambda p: xp.exp(-(p**2) / 2) / (2 * np.pi) ** 0.5
+    ),
+    "cloglog": LinkFunction(
+        lambda m: xp.log(-xp.log1p(-m)),
+        lambda p: -xp.expm1(-xp.exp(p)),
+        lambda p: xp.exp(p - xp.exp(p)),
+    ),
+    "inverse": LinkFunction(lambda m: 1 / m, lambda p: 1 / p, lambda p: -1 / p**2),
+    "sqrt": LinkFunction(xp.sqrt, xp.square, lambda p: 2 * p),
+}
+FAMILIES = {
+    "binomial": ResponseFamily(
+        "logit",
+        0.0,
+        1.0,
+        lambda m: m * (1 - m),
+        lambda y, m: _count_deviance(y, m) + _count_deviance(1 - y, 1 - m),
+        "0 or 1, or shares of the trials given as weights",
+    ),
+    "poisson": ResponseFamily("log", 0.0, np.inf, lambda m: m, _count_deviance, "0 or more"),
+    "gamma": ResponseFamily(
+        "log", 1e-30, np.inf, xp.square, lambda y, m: -log1pmx(y / m - 1), "above 0"
+    ),
+    "gaussian": ResponseFamily(
+        "identity", -np.inf, np.inf, xp.ones_like, lambda y, m: (y - m) ** 2 / 2, "finite"
+    ),
+}

@@ -1,0 +1,57 @@
+"""The poster's test: descent on one kernel of all covariates, at one step or along its path."""
+
+from typing import cast
+
+from jdistest.core.execution import AnyArray, matmul, stop_gradient, xp
+from jdistest.core.numerics import map_batch
+from jdistest.kernels.spectrum import Spectrum, shrinkage
+from jdistest.regression.design import Design
+from jdistest.regression.gaussian import z_score
+from jdistest.regression.projection import Responses
+from jdistest.regression.resampling import Evidence, Resampling, noise_variance
+from jdistest.regression.result import RegressionResult, report
+
+
+def assess(design: Design, responses: Responses, resampling: Resampling) -> RegressionResult:
+    """Any number of responses on one design, which may share their null distribution too."""
+    spectrum, batch = cast(Spectrum, design.source), responses.unit.shape
+    weights = shrinkage(spectrum.eigenvalues, design.path) ** 2
+    cells = max(len(design.points), weights.size)
+
+    def descend(response: Responses) -> tuple[AnyArray, AnyArray]:
+        scores = design.directions.scores(response.residuals)
+        squares = (spectrum.fit(scores, design.path) ** 2).sum(axis=1)
+        return scores, squares / noise_variance(design, response)
+
+    def one(item: tuple[Responses, AnyArray, AnyArray, Evidence]) -> RegressionResult:
+        response, scores, statistics, evidence = item
+        # The evidence often comes before the departure is fully fitted.
+        preferred = _cross_validated(design, scores, (response.residuals**2).sum())
+        steps = xp.maximum(xp.take(design.path, evidence.leading), preferred)
+        fit = design.directions.expand(spectrum.fit(scores, steps[None])[0])
+        statistic = xp.take(statistics, evidence.leading)
+        z = z_score(xp.take(weights, evidence.leading, 0), statistic)
+        return report(
+            design,
+            response,
+            evidence,
+            fit,
+            statistic,
+            z,
+            fitted_steps=steps,
+            path_steps=design.path,
+        )
+
+    scores, statistics = map_batch(descend, responses, batch, cells)
+    evidence = resampling.evidence(design, responses, statistics)
+    return map_batch(one, (responses, scores, statistics, evidence), batch, cells)
+
+
+def _cross_validated(design: Design, scores: AnyArray, total: AnyArray) -> AnyArray:
+    """The step with the least ``RSS / (dof - trace)²``; logs keep small gains at large n."""
+    if len(design.path) == 1:
+        return design.path[0]
+    shrink = shrinkage(stop_gradient(cast(Spectrum, design.source).eigenvalues), design.path)
+    explained = matmul(shrink * (2 - shrink), stop_gradient(scores**2 / xp.maximum(total, 1e-20)))
+    left = xp.log1p(-xp.minimum(explained, 1 - 1e-6))
+    return xp.take(design.path, xp.argmin(left - 2 * xp.log1p(-shrink.sum(axis=1) / design.dof)))
