@@ -1,6 +1,7 @@
 """``jdistest select`` and ``jdistest fit``."""
 
-from typing import Annotated, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
@@ -10,7 +11,7 @@ from jdistest.cli.report import Finding, Run, analysis
 
 HYPOTHESES_HELP = (
     "A table with a column of labels and a column of probabilities for each hypothesis, "
-    "or a SciPy call such as 'poisson(0.6)'. May be repeated."
+    "or a SciPy call such as 'poisson(0.6)' or 'gamma(2, scale=3)'. May be repeated."
 )
 
 
@@ -35,10 +36,19 @@ def select(
         for name, distribution in run.inputs.distributions(source, column).items():
             candidates[f"{name} ({source})" if name in candidates else name] = distribution
     data = run.inputs.tally_against(file, column, count_column, candidates.values())
-    result = jd.select(data, candidates, method=method, epsilon=epsilon, delta=delta)
-    panels = [lambda axis: jd.plots.rootogram(data, candidates[result.name], axis, name=column)]
+    result = jd.select(data, candidates, method=method, epsilon=epsilon, delta=delta, key=run.seed)
+    winner = candidates[result.name]
+
+    def against_winner(axis: Any) -> Any:
+        if result.pmf is None:
+            return jd.plots.density(data, winner, axis, name=column, label=result.name)
+        return jd.plots.rootogram(data, winner, axis, name=column)
+
+    panels: list[Callable[[Any], Any]] = [against_winner]
     if epsilon is not None and method == "tournament":
-        panels.append(lambda axis: jd.plots.matches(data, candidates, axis, epsilon=epsilon))
+        panels.append(
+            lambda axis: jd.plots.matches(data, candidates, axis, epsilon=epsilon, key=run.seed)
+        )
     return Finding(result, "check the winner itself with `jdistest test identity`.", panels)
 
 

@@ -1,7 +1,9 @@
 """Plots. Each draws onto the given Matplotlib axis, or the current one, and returns it."""
 
 from jdistest.plots.counts import rank_residuals, ranked_counts, two_samples
+from jdistest.plots.densities import density
 from jdistest.plots.evidence import association, null_distribution, shape
+from jdistest.plots.measurements import histogram
 from jdistest.plots.regression import departure, descent_path
 from jdistest.plots.rootograms import comparison, rootogram
 from jdistest.plots.studies import power_curve, study_curves
@@ -10,8 +12,10 @@ from jdistest.plots.tournament import matches
 __all__ = [
     "association",
     "comparison",
+    "density",
     "departure",
     "descent_path",
+    "histogram",
     "matches",
     "null_distribution",
     "power_curve",

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from jdistest.simulate.catalog import SCENARIOS
 from jdistest.simulate.host import Hosted, place
 from jdistest.simulate.procedures import named_procedure, procedure_options
-from jdistest.simulate.scenarios import SCENARIOS
 from jdistest.simulate.settings import explain, require_known
 from jdistest.simulate.staging import Staged
 from jdistest.simulate.study import Study, function_name

@@ -18,6 +18,7 @@ from jdistest import kernels
 from jdistest.core.checks import number
 from jdistest.learning import covers
 from jdistest.simulate import scores
+from jdistest.simulate.densities import Densities
 from jdistest.simulate.scenarios import OneSample, Pairs, Regression, Scenario, TwoSamples
 from jdistest.simulate.settings import Settings, require_known
 
@@ -44,7 +45,7 @@ PROCEDURES = {
     "closeness_test": Procedure(TWO),
     "independence_test": Procedure((Pairs.gives,)),
     "regression_test": Procedure((Regression.gives,), scores.regression, ("gamma",)),
-    "select": Procedure(ONE, scores.selected, ("accuracy", "cover")),
+    "select": Procedure((*ONE, Densities.gives), scores.selected, ("accuracy", "cover")),
     "soft_select": Procedure(ONE, scores.blended, ("accuracy", "cover")),
     "choose": Procedure(ONE, scores.chosen, ("accuracy",)),
     "learn_monotone": _LEARNER,

@@ -221,14 +221,3 @@ def _points(key: jax.Array, shape: tuple[int, int]) -> np.ndarray:
 def _scaled(factor: float, values: jax.Array) -> jax.Array:
     """As an argument and not a constant, a factor can vary over a grid that compiles once."""
     return factor * values
-
-
-SCENARIOS: dict[str, type[Scenario]] = {
-    "discrete": Discrete,
-    "two_samples": TwoSamples,
-    "pairs": Pairs,
-    "coins": Coins,
-    "family": Family,
-    "candidates": Candidates,
-    "regression": Regression,
-}

@@ -11,6 +11,7 @@ from jdistest.core.data import Counts, read_data
 from jdistest.core.domains import on_range
 from jdistest.core.execution import matmul
 from jdistest.core.numerics import as_float, float_dtype, pad
+from jdistest.simulate.densities import Densities
 from jdistest.simulate.populations import total_variation
 
 # From the result, the scenario, the data and the procedure's arguments, to the outcomes.
@@ -81,6 +82,8 @@ def fit_on_host(fit: Callable[..., Any], facts: Any) -> Callable[..., HostFit]:
 
 
 def _errors(facts: Any, hypotheses: Any) -> np.ndarray:
+    if isinstance(facts, Densities):
+        return facts.errors(hypotheses)
     return total_variation(np.asarray(hypotheses, float), facts.truth)
 
 

@@ -52,6 +52,14 @@ def test_the_main_job(fields):
     assert fields(f"regress {NILE}")["pvalue"] < 0.001
 
 
+def test_select_takes_densities(fields, tmp_path):
+    rivals = "--hypotheses 'norm(980, 520)' --hypotheses 'lognorm(0.44, scale=885)'"
+    options = f"--method tournament --epsilon 0.03 --plot {tmp_path / 'plot.svg'}"
+    result = fields(f"select examples/data/engel.csv --column income {rivals} {options}")
+    assert (result["name"], result["survivors"]) == ("lognorm(0.44, scale=885)", [False, True])
+    assert "density" in (tmp_path / "plot.svg").read_text("utf-8")
+
+
 def test_words_come_first_then_the_seed_and_what_next(command):
     lines = command(f"regress {NILE} --seed 7").out.splitlines()
     assert lines[0].startswith("Rejected")

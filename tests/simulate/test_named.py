@@ -12,10 +12,10 @@ from scipy import stats
 
 import jdistest as jd
 from jdistest.simulate import Study, load_replicates, read_config, run, scores
+from jdistest.simulate.catalog import SCENARIOS
 from jdistest.simulate.cell import stage_cell
 from jdistest.simulate.populations import FAR, departed, shaped
 from jdistest.simulate.procedures import PROCEDURES
-from jdistest.simulate.scenarios import SCENARIOS
 
 ROOT = Path(__file__).parents[2]
 CONFIGS = sorted((ROOT / "configs").glob("*.toml"))
@@ -182,3 +182,12 @@ def test_scores_against_a_known_truth():
 def test_bad_options_are_named(scenario, name, options, message):
     with pytest.raises(ValueError, match=message):
         stage_cell(named(scenario, name, **options), {})
+
+
+def test_a_study_of_densities_agrees_with_plain_calls(rng):
+    scenario = {"name": "densities", "families": [["norm"], ["norm", 0.2]], "samples": 100}
+    results = run(named(scenario, "select", replicates=2000))
+    plain = jd.select(rng.normal(size=(2000, 100)), [stats.norm(), stats.norm(0.2)]).index
+    assert results["best"][0] == pytest.approx(np.mean(np.asarray(plain) == 0), abs=0.04)
+    distance = 2 * stats.norm.cdf(0.1) - 1
+    assert results["error"][0] == pytest.approx((1 - results["best"][0]) * distance, rel=1e-3)

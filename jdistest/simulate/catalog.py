@@ -1,0 +1,24 @@
+"""The scenarios that a config can name."""
+
+from jdistest.simulate.densities import Densities
+from jdistest.simulate.scenarios import (
+    Candidates,
+    Coins,
+    Discrete,
+    Family,
+    Pairs,
+    Regression,
+    Scenario,
+    TwoSamples,
+)
+
+SCENARIOS: dict[str, type[Scenario]] = {
+    "discrete": Discrete,
+    "two_samples": TwoSamples,
+    "pairs": Pairs,
+    "coins": Coins,
+    "family": Family,
+    "candidates": Candidates,
+    "densities": Densities,
+    "regression": Regression,
+}
