@@ -183,8 +183,8 @@ def label_array(name: str, values: Any) -> np.ndarray:
             f"{name} has data sets of different sizes; pass them one at a time, or as Counts."
         ) from None
     # NumPy would merge 1 with "1", and round a list of 64-bit ids to floats.
-    coerced = array.dtype.kind in "US" or (array.dtype.kind == "f" and np.any(abs(array) > 2**53))
-    if coerced and not hasattr(values, "dtype"):
+    kind = "" if hasattr(values, "dtype") else array.dtype.kind
+    if kind in ("U", "S") or (kind == "f" and np.any(abs(array) > np.float64(2**53))):
         array = np.asarray(values, dtype=object)
     return _narrow(name, array)
 

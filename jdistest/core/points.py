@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jdistest.core.checks import finite, numeric
+from jdistest.core.checks import finite, numeric, require_unmasked
 from jdistest.core.data import Labels, Observed, factorize, label_array
 from jdistest.core.execution import AnyArray, PyTree
 
@@ -54,6 +54,7 @@ def read_columns(name: str, table: Any, *, batch: bool = False) -> Columns:
 
 
 def _read_column(where: str, name: str, values: Any) -> tuple[AnyArray, Column]:
+    require_unmasked(where, values)
     dtype = getattr(values, "dtype", None)
     kind, is_factor = getattr(dtype, "kind", "O"), str(dtype).lower().startswith(("categ", "enum"))
     if hasattr(values, "to_timestamp") and str(dtype).startswith("period"):
@@ -67,8 +68,6 @@ def _read_column(where: str, name: str, values: Any) -> tuple[AnyArray, Column]:
         return codes, Column(name, Labels(levels))
     if kind not in "mM":
         return numeric(where, values), Column(name)
-    if np.ma.is_masked(values):
-        raise ValueError(f"{where} has masked entries; remove them first.")
     if kind == "M":
         values = np.asarray(values, "datetime64[us]") - np.datetime64(0, "us")
     return np.asarray(values) / np.timedelta64(1, "D"), Column(name, is_time=True)

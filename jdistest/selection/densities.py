@@ -14,6 +14,7 @@ from jax.tree_util import Partial
 
 from jdistest.core.checks import require_concrete
 from jdistest.core.execution import AnyArray, PyTree
+from jdistest.core.frozen import is_continuous
 
 POINTS_AT_ONCE = 128  # against every kernel of an estimate
 
@@ -102,7 +103,7 @@ class Model:
 
 def is_density(value: Any) -> bool:
     if hasattr(value, "logpdf") and hasattr(value, "pmf"):  # SciPy's new kind has both
-        return not np.any(value.pmf(value.median()) > 0)
+        return is_continuous(value)
     return hasattr(value, "logpdf") or hasattr(value, "log_prob")
 
 

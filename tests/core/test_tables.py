@@ -10,6 +10,7 @@ import pytest
 import jdistest as jd
 from jdistest.core.checks import numeric
 from jdistest.core.data import read_data
+from jdistest.core.points import read_columns
 
 ROLLS = [6] * 40 + [1] * 9 + [2] * 11 + [3] * 10
 COLUMN, FRAME = pd.Series(ROLLS), pd.DataFrame({"face": ROLLS})
@@ -99,6 +100,18 @@ def test_masks_are_seen_wherever_they_lie(data):
     for read in read_data, lambda values: numeric("x", values):
         with pytest.raises(ValueError, match="masked"):
             read(data)
+
+
+@pytest.mark.parametrize("data", [DAYS, list(DAYS), list(DAYS - DAYS[0]), list(MASKED)])
+def test_columns_refuse_masks(data):
+    with pytest.raises(ValueError, match="x has masked entries"):
+        read_columns("x", data)
+
+
+@pytest.mark.parametrize("form", [np.array, list])
+def test_half_precision_labels_are_read_without_a_warning(form):
+    halves = np.array([0.5, 2, 0.5], np.float16)
+    assert read_data(form(halves)).symbols.tolist() == [0.5, 2, 0.5]
 
 
 @pytest.mark.parametrize("estimator", [jd.entropy, jd.support_size])
