@@ -9,6 +9,7 @@ from jdistest.core.data import is_labelled, label_array
 
 SUM_TOLERANCE = 1.001e-3  # admits a float32 softmax, and thirds typed as 0.333
 MAX_REACH = 2**19  # values listed on either side of the mean
+LEAST_LISTED = 0.5  # of the mass, for the rest to serve as one cell
 NEGLIGIBLE = 1e-20  # rarer values join the tail
 
 
@@ -41,7 +42,7 @@ def is_continuous(value: Any) -> bool:
 def bulk(name: str, frozen: Any) -> tuple[np.ndarray, np.ndarray]:
     """The values that hold the distribution's mass, or at least half, and their probabilities."""
     values, mass = _near_the_mean(name, frozen)
-    if not mass.sum() >= 0.5:
+    if not mass.sum() >= LEAST_LISTED:
         raise ValueError(
             f"{name} has only {mass.sum():.3g} of its mass on the {len(values):,} whole numbers "
             "around its mean; bin the data and give the bins' probabilities."
@@ -49,11 +50,18 @@ def bulk(name: str, frozen: Any) -> tuple[np.ndarray, np.ndarray]:
     return values[mass > NEGLIGIBLE], mass[mass > NEGLIGIBLE]
 
 
+def has_bulk(name: str, frozen: Any) -> bool:
+    """Whether ``bulk`` takes the distribution."""
+    return _near_the_mean(name, frozen)[1].sum() >= LEAST_LISTED
+
+
 def is_listable(name: str, frozen: Any) -> bool:
     """Whether ``bulk`` leaves out next to nothing."""
     _, mass = _near_the_mean(name, frozen)
     # A long pmf may be off by its rounding, so its ends are asked too.
-    return mass.sum() > 1 - 1e-9 or (mass.sum() > 0.5 and max(mass[0], mass[-1]) < NEGLIGIBLE)
+    return mass.sum() > 1 - 1e-9 or (
+        mass.sum() > LEAST_LISTED and max(mass[0], mass[-1]) < NEGLIGIBLE
+    )
 
 
 def _near_the_mean(name: str, frozen: Any) -> tuple[np.ndarray, np.ndarray]:

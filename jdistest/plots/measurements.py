@@ -1,4 +1,4 @@
-"""Measurements beside a continuous reference."""
+"""Measurements beside a continuous reference, or whole numbers beside a very wide one."""
 
 from typing import Any
 
@@ -6,7 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from jdistest.core.data import Data
-from jdistest.core.frozen import Continuous
+from jdistest.core.frozen import Continuous, is_continuous, is_frozen, is_listable
+from jdistest.core.intervals import intervals
 from jdistest.core.points import Points
 from jdistest.goodness_of_fit.result import IdentityResult
 from jdistest.goodness_of_fit.transform import find_step, read_measurements
@@ -31,12 +32,7 @@ def histogram(
     if (values := measured.values).ndim > 1:
         raise ValueError(f"data is a batch of shape {values.shape[:-1]}; plot one data set.")
     edges = _edges(values, float(find_step(measured)))
-    with np.errstate(all="ignore"):
-        below = np.asarray(reference.cdf(edges[:, None]), float)
-    if below.shape != (len(edges), 1):
-        raise ValueError("reference has arrays of parameters; plot reference.cdf(data) instead.")
-    # A CDF may be undefined on either side of its support.
-    below = np.fmax.accumulate(np.append(0, np.clip(below, 0, 1)))[1:]
+    below = _mass_below(reference, edges)
     expected, observed = len(values) * np.diff(below), np.histogram(values, edges)[0]
 
     title = "The data beside the reference"
@@ -59,6 +55,20 @@ def histogram(
     axis.set_yscale("function", functions=(lambda y: np.sqrt(np.maximum(y, 0)), np.square))
     axis.set(xlim=(edges[0], edges[-1]), ylim=(0, None))
     return legend(axis)
+
+
+def _mass_below(reference: Continuous, edges: np.ndarray) -> np.ndarray:
+    if is_frozen(reference) and not (
+        is_continuous(reference) or is_listable("reference", reference)
+    ):
+        runs = intervals("reference", reference)  # SciPy's generic CDF would sum the whole range
+        return np.interp(edges, runs.edges - 0.5, np.append(0, np.cumsum(runs.mass)))
+    with np.errstate(all="ignore"):
+        below = np.asarray(reference.cdf(edges[:, None]), float)
+    if below.shape != (len(edges), 1):
+        raise ValueError("reference has arrays of parameters; plot reference.cdf(data) instead.")
+    # A CDF may be undefined on either side of its support.
+    return np.fmax.accumulate(np.append(0, np.clip(below, 0, 1)))[1:]
 
 
 def _edges(values: np.ndarray, step: float) -> np.ndarray:

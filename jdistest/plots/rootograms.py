@@ -1,23 +1,30 @@
 """Counts beside a model's."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from jdistest.core.data import Data
-from jdistest.core.distributions import Distribution, align, is_frozen
+from jdistest.core.distributions import Distribution, align
 from jdistest.core.domains import pooled
+from jdistest.core.frozen import has_bulk, is_continuous, is_frozen
 from jdistest.learning.count_fit import CountFit
 from jdistest.plots.canvas import DATA, GUIDE, MODEL, legend, prepared, require_one
 from jdistest.plots.counts import MAX_BARS, labels_of, name_ticks, rank_residuals, read_one
+from jdistest.plots.measurements import histogram
 
 POINTS_PER_BIN = 4096  # wider bins are integrated on a grid
 
 
 def comparison(
-    data: Data, reference: Distribution, axis: Axes | None = None, *, name: str = "value"
+    data: Data, reference: Any, axis: Axes | None = None, *, name: str = "value"
 ) -> Axes:
-    """A rootogram where the values are few or ordered, and otherwise residuals by rank."""
+    """A rootogram where the values are few or ordered, a histogram where they cannot be listed,
+    and otherwise residuals by rank."""
+    if is_continuous(reference) or (is_frozen(reference) and not has_bulk("reference", reference)):
+        return histogram(data, reference, axis, name=name)
     coded, mass = align(read_one(data), reference)
     few = np.count_nonzero((mass > 1e-6) | (coded.counts() > 0)) <= MAX_BARS
     one_bar_would_dominate = mass.max() * np.count_nonzero(mass > 1e-6) > 200

@@ -53,6 +53,20 @@ def test_rank_residuals_show_a_truncated_tail(axis, rng):
     assert heights(axis)[-1] < -4
 
 
+@pytest.mark.parametrize(
+    ("reference", "limit"),
+    [
+        (stats.randint(0, 10**9), stats.uniform(0, 1e9)),
+        (stats.betabinom(10**9, 2, 3), stats.beta(2, 3, scale=1e9)),  # has no CDF of its own
+        (stats.gamma(2), stats.gamma(2)),
+    ],
+)
+def test_a_reference_that_cannot_be_listed_gets_a_histogram(axis, rng, reference, limit):
+    jd.plots.comparison(reference.rvs(500, random_state=rng), reference, axis)
+    expected, edges, _ = axis.patches[1].get_data()
+    np.testing.assert_allclose(expected, 500 * np.diff(limit.cdf(edges)), atol=0.01)
+
+
 def test_large_two_samples_are_compared_by_rank(axis, rng):
     jd.plots.two_samples(rng.zipf(1.3, 3000), rng.zipf(2, 3000), axis)
     assert heights(axis)[0] < -4
