@@ -125,12 +125,6 @@ class Inputs:
             labels = [label_array(totals[key], name) for key, name in (("0", x), ("1", y))]
         return [*labels, totals["2"].to_numpy()]
 
-    def measurements(self, path: Path, xs: Sequence[str], y: str) -> list[np.ndarray]:
-        """Each covariate, as floats or times, and then the response."""
-        with self._open(path, [*xs, y]) as table:
-            rows = self._complete(table, [*map(table.values, xs), table.numbers(y)])
-        return [column.to_numpy() for column in rows.iter_columns()]
-
     def columns(
         self,
         path: Path,

@@ -1,6 +1,9 @@
 """``jdistest regress``."""
 
-from typing import Annotated, Any, Literal
+import re
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
@@ -8,16 +11,39 @@ import jdistest as jd
 from jdistest.cli import options
 from jdistest.cli.report import Finding, Run, analysis
 
+if TYPE_CHECKING:
+    import polars as pl
+
+NULLS = ("zero", "constant", "linear")
+
 
 @analysis
 def regress(
     run: Run,
     file: options.File,
-    x: Annotated[list[str], Option(help="A covariate: numbers or dates. May be repeated.")],
+    x: Annotated[list[str], Option(help="A covariate: numbers, dates or text. May be repeated.")],
     y: Annotated[str, Option(help="The response.")],
     null: Annotated[
-        str, Option(help="zero, constant, linear or a polynomial degree.")
-    ] = "constant",
+        str | None,
+        Option(
+            help="zero, constant, linear or a polynomial degree. "
+            "Default: constant, or linear with --family."
+        ),
+    ] = None,
+    family: Annotated[
+        Literal["binomial", "poisson", "gamma", "gaussian"] | None,
+        Option(help="Make the null a GLM, with logit, log, log or identity link."),
+    ] = None,
+    offset: Annotated[
+        str | None, Option(help="A column added to the GLM's predictor: the log of an exposure.")
+    ] = None,
+    groups: Annotated[
+        str | None, Option(help="A column of clusters, within which rows may be dependent.")
+    ] = None,
+    dependence: Annotated[
+        Literal["auto", "independent", "serial"],
+        Option(help="auto allows for serial correlation along a time axis, or if it shows."),
+    ] = "auto",
     stop: Annotated[
         str, Option(help="adaptive, testing, estimation or a number of steps.")
     ] = "adaptive",
@@ -29,31 +55,112 @@ def regress(
 
     Example: jdistest regress examples/data/nile.csv --x year --y volume --null constant
     """
-    import numpy as np
-
-    *covariates, response = run.inputs.measurements(file, x, y)
-    result = jd.regression_test(
-        np.column_stack([covariate.astype(float) for covariate in covariates]),
-        response,
-        null=_word_or_number(null),
-        stop=_word_or_number(stop),
-        calibration=calibration,
-        noise_std=noise_std,
-        n_resamples=n_resamples,
-        key=run.seed,
+    x = list(dict.fromkeys(x))
+    if y in (*x, offset, groups):
+        raise ValueError(f"--y {y!r} is also given as --x, --offset or --groups; name it once.")
+    if offset and not family:
+        raise ValueError("--offset needs --family; for least squares, pass --family gaussian.")
+    rows = run.inputs.columns(
+        file,
+        [name for name in (*x, y, offset, groups) if name],
+        numeric=[name for name in (offset, None if family == "binomial" else y) if name],
+        text=[groups] if groups and groups not in x else [],
     )
+    covariates, response = rows[x], _response(run, rows[y], family)
+    model = _word_or_number(null or ("linear" if family else "constant"))
+    if isinstance(model, str) and model not in NULLS[bool(family) :]:
+        raise ValueError(
+            f"--null must be {', '.join(NULLS[bool(family) :])} or a degree"
+            f"{' with --family' * bool(family)}; got {null!r}."
+        )
+    try:
+        result = jd.regression_test(
+            covariates,
+            response,
+            null=_glm(family, model, covariates, offset and rows[offset]) if family else model,
+            groups=_clusters(rows[groups]) if groups else None,
+            dependence=dependence,
+            stop=_word_or_number(stop),
+            calibration=calibration,
+            noise_std=noise_std,
+            n_resamples=n_resamples,
+            key=run.seed,
+        )
+    except ValueError as error:
+        raise ValueError(_as_options(str(error))) from None
     advice = (
         "see the shape of what the model misses with --plot fit.png, or try a richer --null."
         if result.rejects()
         else "look at the residuals with --plot fit.png; more rows would show smaller departures."
     )
-    panels = [
-        lambda axis, name=name, values=values: jd.plots.departure(
-            values, response, result, axis, names=(name, y), residuals=len(x) > 1
+    return Finding(result, advice, _panels(covariates, response, result, bool(offset)))
+
+
+def _response(run: Run, values: "pl.Series", family: str | None) -> "pl.Series":
+    """As numbers in the family's range. Of a binomial's two labels, the later one is the event."""
+    from jdistest.regression.links import FAMILIES
+
+    if family is None:
+        return values
+    if not values.dtype.is_numeric():
+        if len(labels := values.unique().sort().cast(str).to_list()) != 2:
+            raise ValueError(
+                f"--y {values.name!r} has {len(labels):,} labels, such as {labels[:3]}, but "
+                "--family binomial needs two, or the numbers 0 and 1."
+            )
+        run.inputs.notes.append(f"In {values.name!r}, {labels[1]!r} is 1 and {labels[0]!r} is 0.")
+        return (values.cast(str) == labels[1]).cast(float)
+    limits = FAMILIES[family]
+    if len(outside := values.filter(~values.is_between(limits.lowest, limits.highest))):
+        allowed = "from 0 to 1" if family == "binomial" else limits.range_in_words
+        raise ValueError(
+            f"--y {values.name!r} has the value {outside[0]:g}, but --family {family} needs values "
+            f"{'of ' * (family == 'poisson')}{allowed}; recode it, or choose another family."
         )
-        for name, values in zip(x, covariates, strict=True)
-    ]
-    return Finding(result, advice, [*panels, lambda axis: jd.plots.descent_path(result, axis)])
+    return values
+
+
+def _glm(family: Any, null: str | int, covariates: "pl.DataFrame", offset: Any) -> Any:
+    from jdistest.core.points import read_columns
+    from jdistest.regression.nulls import DEGREES, polynomial_design
+
+    degree = DEGREES[null] if isinstance(null, str) else null
+    return jd.GLM(family, polynomial_design(read_columns("x", covariates), degree), offset=offset)
+
+
+def _clusters(labels: "pl.Series") -> "pl.Series":
+    from jdistest.regression.dependence import LEAST_CLUSTERS
+
+    if (count := labels.n_unique()) < LEAST_CLUSTERS:
+        raise ValueError(
+            f"--groups {labels.name!r} has {count} cluster{'s' * (count > 1)}, and at least "
+            f"{LEAST_CLUSTERS} are needed ever to reject at 5%; with so few, pass the column as "
+            "an --x of text, with --null linear."
+        )
+    return labels.rank("dense")
+
+
+def _panels(
+    covariates: "pl.DataFrame", response: "pl.Series", result: Any, has_offset: bool
+) -> Iterator[Any]:
+    """The data, where a curve through them can be drawn, and then the result's own panels."""
+    from jdistest.plots.model_checks import panels
+
+    def data(values: "pl.Series", axis: Any) -> None:
+        names, residuals = (values.name, response.name), has_offset or covariates.width > 1
+        jd.plots.departure(values, response, result, axis, names=names, residuals=residuals)
+
+    if result.findings is None or (covariates.width == 1 and not has_offset):
+        pairs = zip(covariates, result.names.columns, strict=True)
+        yield from (partial(data, values) for values, column in pairs if not column.levels)
+    yield from panels(result, response)
+
+
+def _as_options(message: str) -> str:
+    message = re.sub(
+        r"""\b(dependence|calibration|stop|null)=["']?(\w+)["']?""", r"--\1 \2", message
+    )
+    return re.sub(r"^(?=groups |stop must)|(?<=pass it as )(?=groups)", "--", message)
 
 
 def _word_or_number(text: str) -> Any:

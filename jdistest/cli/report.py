@@ -5,7 +5,7 @@ import json
 import math
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import wraps
@@ -31,7 +31,7 @@ class Run:
 class Finding(NamedTuple):
     result: "Result"
     advice: str  # what to do next
-    panels: list[Callable[[Any], Any]]  # each draws onto one axis
+    panels: Iterable[Callable[[Any], Any]]  # each draws onto one axis
 
 
 def analysis(work: Callable[..., Finding]) -> Callable[..., None]:
@@ -130,4 +130,4 @@ def _finite(value: Any) -> Any:
 def _draw(finding: Finding, path: Path) -> None:
     from jdistest.plots.canvas import save_panels
 
-    save_panels(finding.panels, path)
+    save_panels(list(finding.panels), path)

@@ -1,9 +1,10 @@
-"""Plots. Each draws onto the given Matplotlib axis, or the current one, and returns it."""
+"""Plots. All but ``diagnostics`` draw onto the given Matplotlib axis, or the current one."""
 
 from jdistest.plots.counts import rank_residuals, ranked_counts, two_samples
 from jdistest.plots.densities import density
 from jdistest.plots.evidence import association, null_distribution, shape
 from jdistest.plots.measurements import histogram
+from jdistest.plots.model_checks import diagnostics, interaction, profile, reliability
 from jdistest.plots.regression import departure, descent_path
 from jdistest.plots.rootograms import comparison, rootogram
 from jdistest.plots.studies import power_curve, study_curves
@@ -15,12 +16,16 @@ __all__ = [
     "density",
     "departure",
     "descent_path",
+    "diagnostics",
     "histogram",
+    "interaction",
     "matches",
     "null_distribution",
     "power_curve",
+    "profile",
     "rank_residuals",
     "ranked_counts",
+    "reliability",
     "rootogram",
     "shape",
     "study_curves",

@@ -51,14 +51,21 @@ def require_one(result: Any) -> None:
         raise ValueError("result has no answer to plot: its input was invalid.")
 
 
-def save_panels(panels: Sequence[Callable[[Axes], Any]], path: Path) -> None:
-    """Draw each panel on its own axis, two to a row, and save the figure."""
-    columns = min(len(panels), 2)
-    rows = -(-len(panels) // columns)
+def figure_options(n_panels: int) -> dict[str, Any]:
     width, height = PANEL_INCHES
-    figure = Figure(figsize=(width * columns, height * rows), layout="constrained")
+    size = (width * min(n_panels, 2), height * -(-n_panels // 2))
+    return {"figsize": size, "layout": "constrained"}
+
+
+def arrange(panels: Sequence[Callable[[Axes], Any]], figure: Figure) -> Figure:
+    """Draw each panel on its own axis, two to a row."""
     for place, draw in enumerate(panels, start=1):
-        draw(figure.add_subplot(rows, columns, place))
+        draw(figure.add_subplot(-(-len(panels) // 2), min(len(panels), 2), place))
+    return figure
+
+
+def save_panels(panels: Sequence[Callable[[Axes], Any]], path: Path) -> None:
+    figure = arrange(panels, Figure(**figure_options(len(panels))))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure.savefig(path, dpi=120)

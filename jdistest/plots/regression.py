@@ -65,8 +65,12 @@ def departure(
         label="with the fitted departure",
     )
     if x.dtype.kind == "M":
-        axis.xaxis.set_major_formatter(ConciseDateFormatter(axis.xaxis.get_major_locator()))
+        date_ticks(axis)
     return legend(axis)
+
+
+def date_ticks(axis: Axes) -> None:
+    axis.xaxis.set_major_formatter(ConciseDateFormatter(axis.xaxis.get_major_locator()))
 
 
 def descent_path(result: RegressionResult, axis: Axes | None = None) -> Axes:

@@ -23,7 +23,7 @@ class Names(NamedTuple):
 
 
 class Findings(NamedTuple):
-    """The last five are ``(..., columns, bins)``, with the fitted values as the last of several columns."""
+    """The last five are ``(..., columns, bins)``. Several columns end with the fitted values."""
 
     views: jax.Array  # those that hold evidence, strongest first, and then -1
     signs: jax.Array  # of the product that each pair misses, or 0
@@ -52,10 +52,11 @@ class Findings(NamedTuple):
             elif len(called) > 2:
                 lines.append("The model misses a pattern in the covariates taken together.")
             else:
-                where = "both are high or both low" if sign > 0 else "one is high and the other low"
+                first, second = map(names.column, names.views[view])
+                where = _corners(first, second, float(sign))
                 lines.append(
                     f"The model misses an interaction of {called[0]} and {called[1]}"
-                    + f": {names.response} is above it where {where}" * bool(sign)
+                    + f": {names.response} is above it where {where}" * bool(where)
                     + "."
                 )
         return lines
@@ -83,25 +84,51 @@ class Findings(NamedTuple):
                 return f"up to {high}" if run[0] == ends[0] else f"from {low} on"
             return f"from {low} to {high}"
 
-        sides = []
+        sides: list[str] = []
         for sign in dict.fromkeys(sign for sign, _ in stretches):
             runs = [run for each, run in stretches if each == sign]
-            places = " and ".join(map(where, runs)) if not column.levels else ""
-            if column.levels:
-                levels = list(
-                    dict.fromkeys(repr(column.levels[round(x)]) for run in runs for x in run)
-                )
-                places = f"for {', '.join(levels[:MOST_LEVELS])}{' and others' * (len(levels) > MOST_LEVELS)}"
+            places = self._levels(index, column, runs) or " and ".join(map(where, runs))
             sides.append(
                 f"{'above' if sign > 0 else 'below'} {'it' if sides else 'the model'} {places}"
             )
         return f"{names.response} is {', and '.join(sides)}"
 
+    def _levels(self, index: int, column: Column, runs: list[list[float]]) -> str:
+        """Those of a factor in these runs, furthest from the model first."""
+        if not column.levels:
+            return ""
+        x, fit = np.asarray(self.x[index]), np.asarray(self.fit[index])
+        bins = np.flatnonzero(np.isin(x, np.concatenate(runs)) & np.asarray(self.rows[index] > 0))
+        codes = dict.fromkeys(map(round, x[bins[np.argsort(-abs(fit[bins]))]]))
+        levels = [repr(column.levels[code]) for code in codes]
+        return f"for {', '.join(levels[:MOST_LEVELS])}" + " and others" * (len(codes) > MOST_LEVELS)
+
+
+def extremes(column: Column) -> list[str]:
+    """What its low and its high values are called. Three levels or more have no order."""
+    if column.levels:
+        return [repr(each) for each in column.levels.tolist()] * (len(column.levels) == 2)
+    return ["early", "late"] if column.is_time else ["low", "high"]
+
+
+def _corners(first: Column, second: Column, sign: float) -> str:
+    """Where the product of two columns has this sign, if that can be said."""
+    own, other = extremes(first), extremes(second)
+    if not (sign and own and other):
+        return ""
+    if own == other == ["low", "high"]:
+        return "both are high or both low" if sign > 0 else "one is high and the other low"
+    pairs = zip(own, other if sign > 0 else other[::-1], strict=True)
+    return ", or ".join(f"{first.name} is {a} and {second.name} is {b}" for a, b in pairs)
+
+
+def as_dates(days: float | np.ndarray) -> np.ndarray:
+    return np.round(86400e3 * np.asarray(days, float)).astype("datetime64[ms]")
+
 
 def _value(value: float, column: Column, span: float) -> str:
     """To the digits that tell a hundredth of the column's range, or three if those are more."""
     if column.is_time:
-        when = np.datetime64(0, "s") + np.timedelta64(round(86400 * float(value)), "s")
-        return str(when.astype("datetime64[D]" if span > 20 else "datetime64[m]"))
+        return str(as_dates(value).astype("datetime64[D]" if span > 20 else "datetime64[m]"))
     digits = max(3, int(np.log10(max(abs(value), span) / max(span, 1e-30))) + 3)
     return np.format_float_positional(float(f"{value:.{digits}g}"), trim="-")

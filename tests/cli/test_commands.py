@@ -49,7 +49,7 @@ def test_the_example_in_each_help_gives_json_and_a_plot(each, fields, tmp_path):
 
 def test_the_main_job(fields):
     assert fields(f"select {KICKS} --hypotheses examples/data/kick_models.csv")["name"] == "Poisson"
-    assert fields(f"regress {NILE}")["pvalue"] < 0.001
+    assert fields(f"regress {NILE} --dependence independent")["pvalue"] < 0.001
 
 
 def test_select_takes_densities(fields, tmp_path):
@@ -61,7 +61,7 @@ def test_select_takes_densities(fields, tmp_path):
 
 
 def test_words_come_first_then_the_seed_and_what_next(command):
-    lines = command(f"regress {NILE} --seed 7").out.splitlines()
+    lines = command(f"regress {NILE} --dependence independent --seed 7").out.splitlines()
     assert lines[0].startswith("Rejected")
     assert "Seed: 7. Device:" in lines[-2]
     assert lines[-1].startswith("Next:")
@@ -91,7 +91,7 @@ def test_dates_and_missing_values(command, tmp_path):
     line = f"regress {tmp_path}/co2.csv --x week --y co2 --null linear --n-resamples 199"
     out = command(f"{line} --plot {tmp_path}/co2.png").out
     assert out.startswith("Rejected")
-    assert "autocorrelated" in out
+    assert "Along week, the model misses a cycle" in out and "rows in a series" in out
     assert f"{frame.co2.isna().sum()} dropped for missing values" in out
 
 

@@ -1,0 +1,234 @@
+"""What a regression model misses, drawn from the test's result alone."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from scipy.stats import binom
+
+from jdistest.core.results import LEVEL
+from jdistest.plots.canvas import (
+    DATA,
+    GUIDE,
+    MODEL,
+    arrange,
+    figure_options,
+    legend,
+    literal,
+    prepared,
+    require_one,
+)
+from jdistest.plots.regression import date_ticks, descent_path
+from jdistest.regression.findings import Findings, as_dates, extremes
+from jdistest.regression.result import RegressionResult
+
+MOST_COVARIATES = 4  # drawn when none is named
+MOST_TICKS = 16
+MOST_DOTS = 32
+MOST_SHARES, EVENTS_EACH = 10, 5  # a reliability curve's groups, and the events each should expect
+BAND: dict[str, Any] = {"color": GUIDE, "alpha": 0.25, "label": "95% band if the model is right"}
+
+
+def diagnostics(result: RegressionResult, figure: Figure | None = None, *, y: Any = None) -> Figure:
+    """A panel for each covariate or pair that the verdict names, or else for those with the least
+    p-values; and for probabilities ``reliability``, which takes ``y``.
+
+    Without a figure, pyplot makes one.
+    """
+    chosen = panels(result, y)
+    if figure is None:
+        from matplotlib import pyplot
+
+        figure = pyplot.figure(**figure_options(len(chosen)))
+    return arrange(chosen, figure)
+
+
+def panels(result: RegressionResult, y: Any = None) -> list[Callable[[Axes], Any]]:
+    require_one(result)
+    last: list[Any] = [partial(reliability, result, y=y)] * bool(result.are_probabilities)
+    if result.findings is None:
+        return [partial(descent_path, result), *last]
+    named = _named(result)
+    leading = [view[0] for view in named if len(view) == 1]
+    if not named or max(map(len, named)) > 2:
+        leading = list(dict.fromkeys([*leading, *_by_evidence(result)]))[:MOST_COVARIATES]
+    return [
+        *(partial(profile, result, along=column) for column in leading),
+        *(partial(interaction, result, pair=view) for view in named if len(view) == 2),
+        *last,
+    ]
+
+
+def profile(
+    result: RegressionResult, axis: Axes | None = None, *, along: str | int | None = None
+) -> Axes:
+    """The residuals and the fitted departure along one covariate, by default the leading one.
+
+    If the model is right, the whole departure stays within the band 95% of the time.
+    """
+    found = _findings(result)
+    index = _by_evidence(result)[0] if along is None else _index(result, along)
+    column, used = result.names.column(index), np.asarray(found.rows[index]) > 0
+    rows, x, residuals, fit, band = (
+        np.asarray(each[index], float)[used]
+        for each in (found.rows, found.x, found.residuals, found.fit, found.band)
+    )
+    axis = prepared(axis, _title(result, index), column.name, _scale(result))
+    axis.axhline(0, color="black", linestyle="--", linewidth=1)
+    if column.levels:
+        places = np.arange(len(x))
+        axis.bar(places, 2 * band, bottom=-band, **BAND)
+        shown = np.sort(np.argsort(-abs(fit) / np.maximum(band, 1e-30))[:MOST_TICKS])
+        labels = [literal(column.levels[round(code)]) for code in x[shown]]
+        tilt, side = (45, "right") if sum(map(len, labels)) > 40 else (0, "center")
+        axis.set_xticks(shown, labels, rotation=tilt, ha=side, rotation_mode="anchor")
+        dots, sizes = places, rows
+    else:
+        # A mean of a few 0s and 1s says little, so dots hold several events each.
+        wanted = _expected_events(result) / EVENTS_EACH if result.are_probabilities else rows.sum()
+        groups = (np.cumsum(rows) - rows / 2) * np.clip(wanted, 4, MOST_DOTS) // rows.sum()
+        sizes, dots, residuals = _means(groups, rows, x, residuals)
+        places, dots = (as_dates(each) if column.is_time else each for each in (x, dots))
+        axis.fill_between(places, -band, band, linewidth=0, **BAND)
+        if column.is_time:
+            date_ticks(axis)
+    areas = 6 + 18 * sizes / sizes.max()
+    axis.scatter(dots, residuals, areas, DATA, linewidths=0, zorder=3, label="mean residuals")
+    style = "_" if column.levels else "-"
+    pen: dict[str, Any] = {
+        "linewidth": 2,
+        "markeredgewidth": 2,
+        "markersize": min(24, 200 / len(x)),
+    }
+    axis.plot(places, fit, style, color=MODEL, label="fitted departure", **pen)
+    return legend(axis)
+
+
+def interaction(
+    result: RegressionResult,
+    axis: Axes | None = None,
+    *,
+    pair: tuple[str | int, ...] | None = None,
+) -> Axes:
+    """Where the response lies above and below the model, over a pair that the verdict names."""
+    found, named = _findings(result), _named(result)
+    pairs = [view for view in named if len(view) == 2]
+    if pair is not None:
+        pairs = [view for view in pairs if {*view} == {_index(result, each) for each in pair}]
+    if not pairs:
+        raise ValueError("the verdict names no such pair; draw each covariate with profile.")
+    first, second = (result.names.column(index) for index in pairs[0])
+    title = f"Interaction of {literal(first.name)} and {literal(second.name)}"
+    axis = prepared(axis, title, first.name, second.name)
+    sign = float(found.signs[named.index(pairs[0])])
+    if not (sign and extremes(first) and extremes(second)):
+        words = "The pattern is not one of high and low.\nAdd the pair to the model to see it."
+        axis.text(0.5, 0.5, words, ha="center", va="center")
+        axis.set(xticks=[], yticks=[])
+        return axis
+    cells, response = sign * np.array([[1, -1], [-1, 1]]), literal(result.names.response)
+    axis.imshow(cells, "RdBu_r", vmin=-2.5, vmax=2.5, origin="lower", aspect="auto")
+    for (row, place), value in np.ndenumerate(cells):
+        words = f"{response} is {'above' if value > 0 else 'below'}\nthe model"
+        axis.text(place, row, words, ha="center", va="center")
+    axis.set_xticks([0, 1], map(literal, extremes(first)))
+    axis.set_yticks([0, 1], map(literal, extremes(second)))
+    return axis
+
+
+def reliability(result: RegressionResult, axis: Axes | None = None, *, y: Any = None) -> Axes:
+    """The estimated chance of an event against the model's, in groups of rows of similar chances.
+    With ``y``, the observed shares too.
+
+    If the chances are right and the rows independent, every share is within the band at least 95%
+    of the time.
+    """
+    require_one(result)
+    if not result.are_probabilities:
+        raise ValueError("result is not about probabilities; draw it with profile or departure.")
+    chances = np.clip(np.asarray(result.null_fit, float), 0, 1)
+    if y is not None and np.shape(y) != chances.shape:
+        raise ValueError(f"y has shape {np.shape(y)}; it must be {chances.shape}.")
+    count = int(np.clip(_expected_events(result) // EVENTS_EACH, 2, MOST_SHARES))
+    # Groups hold equal variance, so that rare events are not spread thinly. Ties stay together.
+    ordered = np.sort(chances)
+    spread = np.cumsum(ordered * (1 - ordered))
+    cuts = ordered[np.searchsorted(spread, spread[-1] * np.arange(1, count) / count)]
+    groups, ones = np.searchsorted(cuts, chances), np.ones(len(chances))
+    rows, predicted, fitted = _means(groups, ones, chances, np.asarray(result.fitted, float))
+    low, high = np.array(binom.interval(1 - LEVEL / len(rows), rows, predicted)) / rows
+    response = result.names.response
+    axis = prepared(
+        axis, "Reliability", f"the model's chance of {response}", f"share of {response}"
+    )
+    if len(rows) > 1:
+        axis.fill_between(predicted, low, high, linewidth=0, **BAND)
+    else:
+        axis.vlines(predicted, low, high, linewidth=12, **BAND)
+    axis.plot(predicted, predicted + fitted, ".-", color=MODEL, linewidth=2, label="fitted chance")
+    if y is not None:
+        shares = _means(groups, ones, np.asarray(y, float))[1]
+        axis.plot(predicted, shares, "o", color=DATA, markersize=5, label="observed")
+    axis.axline((predicted[0],) * 2, slope=1, color="black", linestyle="--", linewidth=1)
+    return legend(axis)
+
+
+def _findings(result: RegressionResult) -> Findings:
+    require_one(result)
+    if result.findings is None:
+        raise ValueError(
+            "result is the test of one kernel, which does not look along each covariate; draw it "
+            "with departure, or leave out kernel, stop, calibration and rank."
+        )
+    return result.findings
+
+
+def _named(result: RegressionResult) -> list[tuple[int, ...]]:
+    return [result.names.views[view] for view in _findings(result).views.tolist() if view >= 0]
+
+
+def _by_evidence(result: RegressionResult) -> list[int]:
+    """The columns that the verdict names alone, and then the rest by p-value."""
+    alone = [view[0] for view in _named(result) if len(view) == 1]
+    return [*alone, *np.argsort(np.asarray(result.covariate_pvalues), stable=True).tolist()]
+
+
+def _index(result: RegressionResult, along: str | int) -> int:
+    names = [result.names.column(index).name for index in range(len(_findings(result).x))]
+    if along not in (*names, *range(len(names))):
+        raise ValueError(
+            f"there is no covariate {along!r}; choose from {names}, or give its place."
+        )
+    return names.index(along) if isinstance(along, str) else along
+
+
+def _title(result: RegressionResult, index: int) -> str:
+    found, title = _findings(result), f"Along {literal(result.names.column(index).name, 30)}"
+    if index < len(pvalues := np.asarray(result.covariate_pvalues)):
+        is_least = pvalues[index] * (result.n_resamples or np.inf) < 1
+        title += f" (adjusted p {'<=' if is_least else '='} {pvalues[index]:.2g})"
+    if found.period and index == found.clock:
+        title += f"\nA cycle of about {float(found.period):.3g} rows is missed, and not drawn"
+    return title
+
+
+def _scale(result: RegressionResult) -> str:
+    link, response = result.names.link, result.names.response
+    if link == "identity" and not result.are_probabilities:
+        return f"{response} minus the model"
+    return f"{response} minus the model, {'logit' if link == 'identity' else link} scale"
+
+
+def _expected_events(result: RegressionResult) -> float:
+    chances = np.asarray(result.null_fit, float)
+    return float(np.minimum(chances, 1 - chances).sum())
+
+
+def _means(groups: np.ndarray, weights: np.ndarray, *values: np.ndarray) -> list[np.ndarray]:
+    """The weight of each group that has any, and then the weighted means of each of the values."""
+    groups = np.unique(groups, return_inverse=True)[1]
+    totals = np.bincount(groups, weights)
+    return [totals, *(np.bincount(groups, weights * each) / totals for each in values)]
