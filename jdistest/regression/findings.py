@@ -9,6 +9,7 @@ import numpy as np
 from jdistest.core.points import Column
 
 MOST_STRETCHES = 4  # with more, the departure is called a wave
+BROAD = 8  # bins, in a stretch that no fine wave explains
 MOST_LEVELS = 4  # named on each side
 
 
@@ -67,12 +68,14 @@ class Findings(NamedTuple):
         x, fit, band = (np.asarray(each[column])[used] for each in (self.x, self.fit, self.band))
         excess = abs(fit) / np.maximum(band, 1e-30)
         signs = np.sign(fit) * (excess >= min(1, 0.8 * excess.max()))
-        runs = groupby(zip(signs, x, strict=True), key=lambda pair: pair[0])
-        return [(sign, [place for _, place in run]) for sign, run in runs if sign]
+        runs = _runs(signs, x)
+        # Too many are joined across the gaps in which the fit returns to its band.
+        return runs if len(runs) <= MOST_STRETCHES else _runs(signs[signs != 0], x[signs != 0])
 
     def _shape(self, index: int, names: Names, is_fast: bool) -> str:
         column, stretches = names.column(index), self._stretches(index)
-        if not column.levels and (is_fast or not 0 < len(stretches) <= MOST_STRETCHES):
+        is_fast = is_fast and max((len(run) for _, run in stretches), default=0) < BROAD
+        if not stretches or (not column.levels and (is_fast or len(stretches) > MOST_STRETCHES)):
             return f"{names.response} swings above and below the model"
         ends = np.asarray(self.x[index])[self.rows[index] > 0][[0, -1]]
 
@@ -102,6 +105,11 @@ class Findings(NamedTuple):
         codes = dict.fromkeys(map(round, x[bins[np.argsort(-abs(fit[bins]))]]))
         levels = [repr(column.levels[code]) for code in codes]
         return f"for {', '.join(levels[:MOST_LEVELS])}" + " and others" * (len(codes) > MOST_LEVELS)
+
+
+def _runs(signs: np.ndarray, x: np.ndarray) -> list[tuple[float, list[float]]]:
+    runs = groupby(zip(signs, x, strict=True), key=lambda pair: pair[0])
+    return [(sign, [place for _, place in run]) for sign, run in runs if sign]
 
 
 def extremes(column: Column) -> list[str]:
