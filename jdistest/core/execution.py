@@ -28,7 +28,10 @@ if jax.__version_info__ < (0, 11):  # the older code generator is quicker, while
 
 def is_traced(*values: Any) -> bool:
     """Whether any value, or anything nested in one, is being traced by JAX."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+    for leaf in jax.tree_util.default_registry.flatten(values)[0]:  # on every call of ``xp``
+        if type(leaf) is not np.ndarray and isinstance(leaf, jax.core.Tracer):
+            return True
+    return False
 
 
 def dispatch(

@@ -174,9 +174,8 @@ def _of_columns(
     to_bumps = _unit_length(to_bumps, gram[:, DEGREE:, DEGREE:], kept)
 
     middles = frequency[2:-1]
-    bands = (abs(middles[:, None] - frequency) <= 1)[None] * xp.sign(
-        stop_gradient(waves.eigenvalues)
-    )[:, None]
+    is_near = abs(middles[:, None] - frequency) <= 1
+    bands = xp.where(is_near[None], xp.sign(stop_gradient(waves.eigenvalues))[:, None], 0)
     bumps = np.eye(N_BUMPS)[None] * kept.astype(left.dtype)[:, None]
     width = DEGREE + basis.n_cosines + N_BUMPS
     blocks = [
