@@ -1,6 +1,7 @@
 """The scenarios that a config can name."""
 
 from jdistest.simulate.densities import Densities
+from jdistest.simulate.models import Clusters, GeneralisedLinear, Series
 from jdistest.simulate.scenarios import (
     Candidates,
     Coins,
@@ -21,4 +22,7 @@ SCENARIOS: dict[str, type[Scenario]] = {
     "candidates": Candidates,
     "densities": Densities,
     "regression": Regression,
+    "glm": GeneralisedLinear,
+    "series": Series,
+    "clusters": Clusters,
 }

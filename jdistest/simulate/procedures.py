@@ -19,13 +19,13 @@ from jdistest.core.checks import number
 from jdistest.learning import covers
 from jdistest.simulate import scores
 from jdistest.simulate.densities import Densities
-from jdistest.simulate.scenarios import OneSample, Pairs, Regression, Scenario, TwoSamples
+from jdistest.simulate.scenarios import OneSample, Pairs, Responses, Scenario, TwoSamples
 from jdistest.simulate.settings import Settings, require_known
 
 ONE, TWO = (OneSample.gives,), (TwoSamples.gives,)
 DATA = ("data", "other", "x", "y", "counts", "key")  # arguments that no option may set
 CODE = ("Kernel", "Transformed")  # these need Python, which a config cannot hold
-FROM_SCENARIO = ("reference", "domain_size", "n_coins", "hypotheses")
+FROM_SCENARIO = ("reference", "domain_size", "n_coins", "hypotheses", "null")
 
 
 class Procedure(NamedTuple):
@@ -44,7 +44,7 @@ PROCEDURES = {
     "poisson_binomial_test": Procedure(ONE),
     "closeness_test": Procedure(TWO),
     "independence_test": Procedure((Pairs.gives,)),
-    "regression_test": Procedure((Regression.gives,), scores.regression, ("gamma",)),
+    "regression_test": Procedure((Responses.gives,), scores.regression, ("gamma",)),
     "select": Procedure((*ONE, Densities.gives), scores.selected, ("accuracy", "cover")),
     "soft_select": Procedure(ONE, scores.blended, ("accuracy", "cover")),
     "choose": Procedure(ONE, scores.chosen, ("accuracy",)),
@@ -62,6 +62,12 @@ PROCEDURES = {
 class _StepRate(Settings):
     power: float = Field(ge=0, le=2)
     log_power: float = Field(0.0, ge=-4, le=4)
+
+
+class _Glm(Settings):
+    family: str
+    link: str | None = None
+    offset: bool = True  # whether the scenario's is used
 
 
 def procedure_options(name: Any) -> list[str]:
@@ -103,7 +109,9 @@ def named_procedure(name: str, options: dict[str, Any], facts: Scenario | None) 
             data = data[:1]
         if isinstance(arguments.get("stop"), dict):
             extra["stop"] = _steps(_StepRate(**arguments["stop"]), len(data[0]), gamma or 1.0)
-        result = function(*data, **arguments | extra)
+        if name == "regression_test":
+            extra |= _model(arguments, facts, data[2:])
+        result = function(*data[: 2 if facts else None], **arguments | extra)
         if facts is None or procedure.score is None:
             return result
         outcomes = procedure.score(result, facts, data, arguments)
@@ -159,6 +167,21 @@ def _built(kind: str, given: Any, module: Any, facts: Scenario | None) -> Any:
     for option in options:
         require_known(f"option of the {kind}", option, inspect.signature(makers[name]).parameters)
     return makers[name](**_completed(f"the {kind} {name}", makers[name], options, facts))
+
+
+def _model(arguments: dict[str, Any], facts: Any, third: tuple[Any, ...]) -> dict[str, Any]:
+    """A GLM from its table, and this replicate's offset or clusters unless they are withheld."""
+    per_row = facts.per_row(*third) if facts and third else {}
+    if (groups := arguments.get("groups", "groups" in per_row)) is True:
+        if "groups" not in per_row:
+            raise ValueError("groups = true, but this scenario has no clusters; leave it out.")
+        groups = per_row["groups"]
+    model = {"groups": None if groups is False else groups}
+    if isinstance(arguments.get("null"), dict):
+        null = _Glm(**arguments["null"])
+        offset = per_row.get("offset") if null.offset else None
+        model["null"] = _function("GLM")(null.family, link=null.link, offset=offset)
+    return model
 
 
 def _steps(rate: _StepRate, n: int, gamma: float) -> int:

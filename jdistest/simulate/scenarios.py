@@ -175,17 +175,44 @@ NOISES: dict[str, Callable[[jax.Array, AnyArray], jax.Array]] = {
     "normal": lambda key, x: jax.random.normal(key, x.shape),
     "heavy": lambda key, x: jax.random.t(key, 3, x.shape) / 3**0.5,
     "skewed": lambda key, x: jax.random.exponential(key, x.shape) - 1,
-    "unequal": lambda key, x: (0.2 + 2 * x**2) * jax.random.normal(key, x.shape),
+    "unequal": lambda key, x: unequal_sd(x) * jax.random.normal(key, x.shape),
 }
 
 
-class Regression(Scenario):
-    """``y = amplitude signal(x) + noise`` on the unit cube; only the first covariate matters."""
+def unequal_sd(x: AnyArray) -> AnyArray:
+    return 0.2 + 2 * x**2
+
+
+class Responses(Scenario):
+    """The data are x, y, and perhaps one more value for each row."""
 
     gives: ClassVar[str] = "covariates and a response"
+
+    @property
+    def null(self) -> Any:
+        """The model that is right at an amplitude of 0, as a config would name it."""
+        return "constant"
+
+    def per_row(self, third: AnyArray) -> dict[str, AnyArray]:
+        """What that further value is to the test."""
+        raise NotImplementedError
+
+    def mean(self, x: AnyArray, *third: AnyArray) -> jax.Array:
+        raise NotImplementedError
+
+
+class Signal(Responses):
     signal: Literal["cosine", "linear", "step", "bump", "smooth", "kink"] = "cosine"
     amplitude: float = 0.0
     frequency: float = 1.0
+
+    def mean(self, x: AnyArray, *_: AnyArray) -> jax.Array:
+        return scaled(self.amplitude, SIGNALS[self.signal](x[:, 0], self.frequency))
+
+
+class Regression(Signal):
+    """``y = amplitude signal(x) + noise`` on the unit cube; only the first covariate matters."""
+
     noise: Literal["normal", "heavy", "skewed", "unequal"] = "normal"
     noise_scale: float = Field(1.0, gt=0)
     design: Literal["fixed", "fresh"] = "fixed"
@@ -197,9 +224,6 @@ class Regression(Scenario):
             raise ValueError(f"samples times covariates must be at most {MAX_CELLS:,}.")
         return self
 
-    def mean(self, x: AnyArray) -> jax.Array:
-        return _scaled(self.amplitude, SIGNALS[self.signal](x[:, 0], self.frequency))
-
     def draw(self, key: jax.Array, shared_key: jax.Array) -> Any:
         design, noise = jax.random.split(key)
         size = (self.samples, self.covariates)
@@ -209,7 +233,7 @@ class Regression(Scenario):
             if self.design == "fresh"
             else _points(shared_key, size)
         )
-        return x, self.mean(x) + _scaled(self.noise_scale, NOISES[self.noise](noise, x[:, 0]))
+        return x, self.mean(x) + scaled(self.noise_scale, NOISES[self.noise](noise, x[:, 0]))
 
 
 def _points(key: jax.Array, shape: tuple[int, int]) -> np.ndarray:
@@ -218,6 +242,6 @@ def _points(key: jax.Array, shape: tuple[int, int]) -> np.ndarray:
 
 
 @jax.jit
-def _scaled(factor: float, values: jax.Array) -> jax.Array:
+def scaled(factor: float, values: jax.Array) -> jax.Array:
     """As an argument and not a constant, a factor can vary over a grid that compiles once."""
     return factor * values

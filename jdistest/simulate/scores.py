@@ -24,7 +24,7 @@ class HostFit(NamedTuple):
 
 
 def regression(result: Any, facts: Any, data: tuple[Any, ...], _: Any) -> dict[str, Any]:
-    error = jnp.square(result.null_fit + result.fitted - facts.mean(data[0])).mean()
+    error = jnp.square(result.null_fit + result.fitted - facts.mean(data[0], *data[2:])).mean()
     return {"reject": result, "squared_error": error, "steps": result.steps}
 
 

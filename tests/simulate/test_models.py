@@ -1,0 +1,115 @@
+"""The scenarios for checking models draw what they say, and hand the test what it needs."""
+
+import jax
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from statsmodels.tsa.arima_process import arma_acovf
+
+import jdistest as jd
+from jdistest.simulate import Study, procedures, run
+from jdistest.simulate.catalog import SCENARIOS
+from jdistest.simulate.cell import stage_cell
+
+COUNTS = {"family": "poisson", "slopes": [0.3, -0.2], "exposure": True}
+
+
+def drawn(name, **options):
+    facts = SCENARIOS[name](**options)
+    return facts, [np.asarray(each) for each in jax.jit(facts.draw)(jax.random.key(0), None)]
+
+
+def test_a_logistic_model_has_its_coefficients():
+    options = {"intercept": -0.5, "slopes": [0.8, -0.5], "term": "product", "amplitude": 0.35}
+    _, (x, y) = drawn("glm", samples=20_000, **options)
+    fit = sm.Logit(y, np.column_stack([np.ones(len(x)), x, x.prod(axis=1)])).fit(disp=False)
+    np.testing.assert_allclose(fit.params, [-0.5, 0.8, -0.5, 0.35], atol=0.05)
+
+
+def test_counts_have_their_offset_and_overdispersion():
+    _, (x, y, offset) = drawn("glm", samples=20_000, overdispersion=0.5, **COUNTS)
+    fit = sm.NegativeBinomial(y, np.column_stack([x, offset])).fit(disp=False)
+    np.testing.assert_allclose(fit.params, [0.3, -0.2, 1, 0.5], atol=0.04)
+
+
+def test_a_series_has_its_autocovariances():
+    _, (x, y) = drawn("series", samples=50_000, ar=[0.3, 0.3], ma=-0.5, covariate_ar=0.9)
+    expected = arma_acovf([1, -0.3, -0.3], [1, -0.5], 4)
+    np.testing.assert_allclose(sm.tsa.acovf(y, nlag=3), expected, atol=0.03)
+    assert sm.tsa.acf(x[:, 0], nlags=1)[1] == pytest.approx(0.9, abs=0.01)
+
+
+@pytest.mark.parametrize("kind", ["levels", "curves", "unequal", "binary"])
+def test_clusters_share_an_effect_about_their_stated_mean(kind):
+    facts, (x, y, groups) = drawn(
+        "clusters", samples=30_000, n_clusters=3000, kind=kind, amplitude=1
+    )
+    noise, sizes = y - np.asarray(facts.mean(x)), np.bincount(groups)
+    assert len(sizes) == 3000 and sizes.min() > 0 and (sizes.std() > 5) == (kind == "unequal")
+    assert abs(noise.mean()) < 0.05 and abs(np.corrcoef(noise, y - noise)[0, 1]) < 0.04
+    shared = (noise[1:] * noise[:-1])[np.diff(groups) == 0].mean()
+    assert shared == pytest.approx({"binary": 0.04, "curves": 0.535}.get(kind, 0.49), rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("scenario", "options", "null", "has_offset", "has_groups"),
+    [
+        (COUNTS | {"name": "glm"}, {}, "log", True, False),
+        (COUNTS | {"name": "glm"}, {"null": {"family": "poisson", "offset": False}}, "log", 0, 0),
+        ({"name": "clusters", "n_clusters": 6, "kind": "binary"}, {}, "probit", False, True),
+        ({"name": "clusters", "n_clusters": 6}, {"groups": False}, "linear", False, False),
+    ],
+)
+def test_the_test_gets_the_scenarios_model(scenario, options, null, has_offset, has_groups):
+    facts = SCENARIOS[scenario["name"]](
+        samples=60, **{k: scenario[k] for k in scenario.keys() - {"name"}}
+    )
+    arguments = procedures._completed("the test", jd.regression_test, options, facts)
+    third = jax.eval_shape(facts.draw, jax.random.key(0), None)[2:]
+    given = arguments | procedures._model(arguments, facts, third)
+    assert getattr(given["null"], "link", given["null"]) == null
+    assert (getattr(given["null"], "offset", None) is not None) == has_offset
+    assert (given["groups"] is not None) == has_groups
+
+
+def test_ignoring_clusters_raises_false_alarms():
+    scenario = {"name": "clusters", "samples": 120, "n_clusters": 12}
+    procedure = {"name": "regression_test", "n_resamples": 99, "stop": 1000}
+    study = Study(
+        scenario=scenario, procedure=procedure, grid={"groups": [True, False]}, replicates=200
+    )
+    heeded, ignored = run(study)["reject"]
+    assert heeded < 0.12 and ignored > 0.3
+
+
+def test_a_glm_study_traces():
+    scenario = COUNTS | {"name": "glm", "samples": 60}
+    study = Study(scenario=scenario, procedure="regression_test", replicates=2, share_null=False)
+    assert {"reject", "squared_error"} <= stage_cell(study, {}).dtypes.keys()
+
+
+def test_one_kernel_on_a_fixed_design_shares_its_null():
+    procedure = {"name": "regression_test", "kernel": "sobolev"}
+    study = Study(
+        scenario={"name": "regression", "samples": 200}, procedure=procedure, replicates=9
+    )
+    assert "reject:strict" in stage_cell(study, {}).dtypes
+
+
+@pytest.mark.parametrize(
+    ("scenario", "options", "message"),
+    [
+        ({"name": "series", "ar": [0.6, 0.4]}, {}, "not stationary"),
+        ({"name": "glm", "term": "product"}, {}, "two covariates"),
+        ({"name": "glm", "exposure": True}, {}, "for counts"),
+        ({"name": "clusters", "n_clusters": 5}, {}, "n_clusters = 5"),
+        ({"name": "glm"}, {"null": {"famly": "poisson"}}, "did you mean 'family'"),
+        ({"name": "series"}, {"groups": True}, "has no clusters"),
+    ],
+)
+def test_impossible_settings_are_refused_by_name(scenario, options, message):
+    procedure = {"name": "regression_test", **options}
+    with pytest.raises(ValueError, match=message):
+        stage_cell(
+            Study(scenario=scenario | {"samples": 60}, procedure=procedure, replicates=2), {}
+        )
