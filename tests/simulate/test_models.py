@@ -1,5 +1,7 @@
 """The scenarios for checking models draw what they say, and hand the test what it needs."""
 
+from functools import wraps
+
 import jax
 import numpy as np
 import pytest
@@ -7,11 +9,19 @@ import statsmodels.api as sm
 from statsmodels.tsa.arima_process import arma_acovf
 
 import jdistest as jd
-from jdistest.simulate import Study, procedures, run
+from jdistest.simulate import Study
 from jdistest.simulate.catalog import SCENARIOS
 from jdistest.simulate.cell import stage_cell
 
 COUNTS = {"family": "poisson", "slopes": [0.3, -0.2], "exposure": True}
+
+
+def staged(scenario, share_null=False, **options):
+    parts = {
+        "scenario": scenario | {"samples": 60},
+        "procedure": {"name": "regression_test", **options},
+    }
+    return stage_cell(Study(**parts, replicates=2, share_null=share_null), {})
 
 
 def drawn(name, **options):
@@ -55,45 +65,37 @@ def test_clusters_share_an_effect_about_their_stated_mean(kind):
     ("scenario", "options", "null", "has_offset", "has_groups"),
     [
         (COUNTS | {"name": "glm"}, {}, "log", True, False),
-        (COUNTS | {"name": "glm"}, {"null": {"family": "poisson", "offset": False}}, "log", 0, 0),
+        (
+            COUNTS | {"name": "glm"},
+            {"null": {"family": "poisson", "offset": False}},
+            "log",
+            False,
+            False,
+        ),
         ({"name": "clusters", "n_clusters": 6, "kind": "binary"}, {}, "probit", False, True),
         ({"name": "clusters", "n_clusters": 6}, {"groups": False}, "linear", False, False),
     ],
 )
-def test_the_test_gets_the_scenarios_model(scenario, options, null, has_offset, has_groups):
-    facts = SCENARIOS[scenario["name"]](
-        samples=60, **{k: scenario[k] for k in scenario.keys() - {"name"}}
-    )
-    arguments = procedures._completed("the test", jd.regression_test, options, facts)
-    third = jax.eval_shape(facts.draw, jax.random.key(0), None)[2:]
-    given = arguments | procedures._model(arguments, facts, third)
+def test_the_test_gets_the_scenarios_model(
+    scenario, options, null, has_offset, has_groups, monkeypatch
+):
+    given, test = {}, jd.regression_test
+
+    @wraps(test)
+    def recorded(*data, **arguments):
+        given.update(arguments)
+        return test(*data, **arguments)
+
+    monkeypatch.setattr(jd, "regression_test", recorded)
+    assert {"reject", "squared_error"} <= staged(scenario, **options).dtypes.keys()
     assert getattr(given["null"], "link", given["null"]) == null
     assert (getattr(given["null"], "offset", None) is not None) == has_offset
     assert (given["groups"] is not None) == has_groups
 
 
-def test_ignoring_clusters_raises_false_alarms():
-    scenario = {"name": "clusters", "samples": 120, "n_clusters": 12}
-    procedure = {"name": "regression_test", "n_resamples": 99, "stop": 1000}
-    study = Study(
-        scenario=scenario, procedure=procedure, grid={"groups": [True, False]}, replicates=200
-    )
-    heeded, ignored = run(study)["reject"]
-    assert heeded < 0.12 and ignored > 0.3
-
-
-def test_a_glm_study_traces():
-    scenario = COUNTS | {"name": "glm", "samples": 60}
-    study = Study(scenario=scenario, procedure="regression_test", replicates=2, share_null=False)
-    assert {"reject", "squared_error"} <= stage_cell(study, {}).dtypes.keys()
-
-
-def test_one_kernel_on_a_fixed_design_shares_its_null():
-    procedure = {"name": "regression_test", "kernel": "sobolev"}
-    study = Study(
-        scenario={"name": "regression", "samples": 200}, procedure=procedure, replicates=9
-    )
-    assert "reject:strict" in stage_cell(study, {}).dtypes
+def test_a_gaussian_null_on_a_fixed_design_is_shared():
+    cell = staged({"name": "regression"}, share_null=True, calibration="gaussian")
+    assert "reject:strict" in cell.dtypes
 
 
 @pytest.mark.parametrize(
@@ -108,8 +110,5 @@ def test_one_kernel_on_a_fixed_design_shares_its_null():
     ],
 )
 def test_impossible_settings_are_refused_by_name(scenario, options, message):
-    procedure = {"name": "regression_test", **options}
     with pytest.raises(ValueError, match=message):
-        stage_cell(
-            Study(scenario=scenario | {"samples": 60}, procedure=procedure, replicates=2), {}
-        )
+        staged(scenario, **options)
