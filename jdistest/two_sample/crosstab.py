@@ -33,6 +33,7 @@ class Crosstab(NamedTuple):
     table: Table
     codes: list[AnyArray]  # of its rows and of its columns
     valid: AnyArray
+    scores: list[AnyArray] | None = None  # of its rows and columns, if either have an order
 
 
 class Extent(NamedTuple):

@@ -1,7 +1,8 @@
-"""Are two columns of labels independent? Exact, by pairing them at random."""
+"""Are two variables independent? Exact, by pairing them at random."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, overload
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +17,9 @@ from jdistest.core.calibration import (
 )
 from jdistest.core.checks import Key, as_key
 from jdistest.core.data import Data
-from jdistest.core.execution import AnyArray, bucket, dispatch, entry_point, is_traced
+from jdistest.core.execution import AnyArray, bucket, dispatch, entry_point, is_traced, matmul
 from jdistest.core.numerics import deviance, either, lookup, map_blocks, resized, while_loop
+from jdistest.core.points import Points, require_aligned
 from jdistest.core.results import Departure, JointResult
 from jdistest.core.samplers import (
     LANE_CELLS,
@@ -29,14 +31,23 @@ from jdistest.core.samplers import (
     reduced,
     split_key,
 )
+from jdistest.two_sample import order
+from jdistest.two_sample.closeness import are_measured, have_order
 from jdistest.two_sample.crosstab import (
     Associations,
     Crosstab,
     Extent,
-    Table,
     associations,
     read_crosstab,
 )
+
+if TYPE_CHECKING:
+    from jdistest.kernels.families import Kernel
+    from jdistest.two_sample.measurements import Frame
+    from jdistest.two_sample.regions import MeasuredResult
+
+AnyKernel: TypeAlias = "Kernel | Callable[..., Any]"
+Kernels: TypeAlias = "AnyKernel | tuple[AnyKernel | None, AnyKernel | None]"
 
 MAX_TRACED_CELLS = 2**24
 # The rank weights suit the sparse and dense tables of scripts/calibrations/twosample.py.
@@ -45,6 +56,7 @@ DEPARTURES = (
     Departure("scattered", "many pairs of labels occur a little too often or too rarely", 1),
     Departure("single_pair", "a single pair of labels occurs too often or too rarely", 3),
 )
+ORDER = Departure("order", "one variable shifts or spreads with the other", 3)
 REUSES = 25  # resamples made from each shuffle
 
 
@@ -62,50 +74,107 @@ class Plan(NamedTuple):
         return max(self.n_draws, LANE_CELLS + self.narrow)
 
 
-@entry_point
+@overload
+def independence_test(
+    x: "Points | Frame", y: "Points | Frame | ArrayLike", *, key: Key, n_resamples: int = ...
+) -> "MeasuredResult": ...
+@overload
+def independence_test(
+    x: "Points | Frame | ArrayLike",
+    y: "Points | Frame | ArrayLike",
+    *,
+    key: Key,
+    kernel: Kernels,
+    n_resamples: int = ...,
+) -> "MeasuredResult": ...
+@overload
 def independence_test(
     x: Data,
-    y: ArrayLike | None = None,
+    y: "ArrayLike | Points | Frame | None" = ...,
+    *,
+    key: Key,
+    counts: ArrayLike | None = ...,
+    n_resamples: int = ...,
+) -> JointResult: ...
+@entry_point
+def independence_test(
+    x: Any,
+    y: Any = None,
     *,
     key: Key,
     counts: ArrayLike | None = None,
+    kernel: "Kernels | None" = None,
     n_resamples: int = 9999,
 ) -> JointResult:
-    """Test whether the paired labels ``x`` and ``y`` are independent.
+    """Test whether the paired variables ``x`` and ``y`` are independent.
 
-    The p-value is exact, by permutation. With m pairs, and observed and expected counts o and e,
-    it jointly calibrates Berrett and Samworth's USP statistic
+    The p-value is exact, by permutation. For m pairs of labels, with observed and expected counts
+    o and e, it jointly calibrates Berrett and Samworth's USP statistic
 
         Σ (o - e)² - 4 / (m - 2) Σ o e,
 
-    the G statistic, and the deviance of the worst single cell.
+    the G statistic, the deviance of the worst single cell, and for numbers their rank correlations.
+
+    If either side holds measurements, kernel descent runs on each column of x with each of y, and
+    on all columns together; the best fit is ranked among the permutations' best.
 
     Args:
         x, y: paired labels ``(..., m)``. Alone, ``x`` may be a mapping from pairs to counts, or
             ``Counts`` of an array ``(..., rows, columns)``, a pandas crosstab or a sparse array.
+            Measurements are fractional samples ``(m,)``, ``Points`` of shape ``(..., m, d)``, or
+            data frames, and may be paired with labels.
         key: a JAX key or an integer seed.
-        counts: how often each pair occurs, if not once.
+        counts: how often each pair of labels occurs, if not once.
+        kernel: for measurements, a kernel for both sides, or x's and y's, where None keeps the
+            default. The ``statistic`` is differentiable in their parameters and in the points.
         n_resamples: draws from the null; the p-value is at least 1 / (n_resamples + 1).
 
     Returns:
-        ``pvalue``, the ``departure`` that carried the evidence, and an ``explanation``.
+        ``pvalue``, the ``departure`` that carried the evidence, and an ``explanation``; for
+        measurements also ``column_pvalues``, x's and then y's, adjusted for the search.
 
-    Reference: Berrett and Samworth, "USP: an independence test" (2021). Nearest equivalent:
-    ``scipy.stats.chi2_contingency``.
+    References: Berrett and Samworth, "USP: an independence test" (2021); Gretton and others, "A
+    kernel statistical test of independence" (2007). Nearest equivalents:
+    ``scipy.stats.chi2_contingency``, and ``dcor.test`` in R's ``energy``.
 
     >>> result = jd.independence_test(jd.Counts([[30, 5], [4, 31]]), key=0)
     >>> bool(result.pvalue < 0.001), result.explanation.entries("over")[0]
     (True, {'label': (0, 0), 'observed': 30, 'expected': 17.0})
     """
     key, n_resamples = as_key(key), check_resamples(n_resamples)
+    paired = {"x": x, "y": y, "counts": counts}
+    require_aligned(**{k: v.array if isinstance(v, Points) else v for k, v in paired.items()})
+    is_marked = kernel is not None or any(isinstance(each, Points) for each in (x, y))
+    if y is not None and counts is None and (is_marked or are_measured(x=x, y=y)):
+        from jdistest.two_sample.dependence import relate
+
+        return relate(x, y, kernel, key, n_resamples)
+    if is_marked:
+        raise ValueError(
+            "measurements need both x and y, with a row for each pair and no counts; repeat the "
+            "rows that occur more than once, as with numpy.repeat."
+        )
+
     crosstab, extent = read_crosstab(x, y, counts)
     if is_traced(crosstab):
         plan = _plan_for_any(extent)
     else:
         crosstab, plan = _plan_for_these(crosstab, n_resamples)
-    result = permutation_test(_examine, key, crosstab, DEPARTURES, plan, n_resamples)
+    ordered = [have_order(labels) for labels in extent.labels]
+    if any(ordered):
+        crosstab = _with_scores(crosstab, ordered)
+    departures = DEPARTURES + (ORDER,) * any(ordered)
+    result = permutation_test(_examine, key, crosstab, departures, plan, n_resamples)
     naming = {"labels": extent.labels[0], "partner_labels": extent.labels[1]}
     return result.worded("Independence test", "the two variables are independent", **naming)
+
+
+def _with_scores(crosstab: Crosstab, ordered: list[bool]) -> Crosstab:
+    scores = [
+        order.polynomials(order.midranks(totals), totals) if has_order else order.contrasts(totals)
+        for totals, has_order in zip(crosstab.table[3:], ordered, strict=True)
+    ]
+    return crosstab._replace(scores=scores)
 
 
 def _plan_for_these(crosstab: Crosstab, n_resamples: int) -> tuple[Crosstab, Plan]:
@@ -146,7 +215,7 @@ def _examine(
     key: jax.Array, crosstab: Crosstab, plan: Plan, n_resamples: int
 ) -> tuple[jax.Array, Associations]:
     key = key_for(key, *crosstab.table[2:])
-    return statistics(key, crosstab.table, plan, n_resamples), associations(crosstab)
+    return statistics(key, crosstab, plan, n_resamples), associations(crosstab)
 
 
 def fills_table(draws: AnyArray, n_rows: AnyArray, n_columns: AnyArray) -> AnyArray:
@@ -154,23 +223,31 @@ def fills_table(draws: AnyArray, n_rows: AnyArray, n_columns: AnyArray) -> AnyAr
     return n_rows <= draws // (n_columns + (n_columns == 0).astype(n_columns.dtype))
 
 
-def statistics(key: jax.Array, table: Table, plan: Plan, n_resamples: int) -> jax.Array:
+def statistics(key: jax.Array, crosstab: Crosstab, plan: Plan, n_resamples: int) -> jax.Array:
     """A row for the data, then one for each resample."""
+    table = crosstab.table
     shape = (table.row_totals > 0).sum(), (table.column_totals > 0).sum()
     is_dense = fills_table(table.count.sum(), *shape)
     # Under vmap this may run for a data set that does not use it; that one gets no cells.
     dense_shape = jnp.where(is_dense, shape[0], 0), jnp.where(is_dense, shape[1], 0)
     return either(
         is_dense,
-        (lambda: _by_cells(key, table, dense_shape, plan, n_resamples)) if plan.n_cells else None,
-        (lambda: _by_draws(key, table, shape[1], plan, n_resamples)) if plan.n_draws else None,
+        (lambda: _by_cells(key, crosstab, dense_shape, plan, n_resamples))
+        if plan.n_cells
+        else None,
+        (lambda: _by_draws(key, crosstab, shape[1], plan, n_resamples)) if plan.n_draws else None,
     )
 
 
 def _by_cells(
-    key: jax.Array, table: Table, shape: tuple[jax.Array, jax.Array], plan: Plan, n_resamples: int
+    key: jax.Array,
+    crosstab: Crosstab,
+    shape: tuple[jax.Array, jax.Array],
+    plan: Plan,
+    n_resamples: int,
 ) -> jax.Array:
     """Draw whole tables cell by cell, along rows that are the shorter side."""
+    table = crosstab.table
     draws, is_tall = table.count.sum(), shape[0] >= shape[1]
     row, column, rows, columns = (
         jnp.where(is_tall, *pair)
@@ -185,7 +262,17 @@ def _by_cells(
         excess, mean = urn.excess(count), urn.mean()
         misfit = deviance(excess, mean)
         terms = [excess * (excess - _usp_weight(draws) * mean), misfit, misfit]
+        if crosstab.scores:
+            sides = jnp.where(
+                is_tall, jnp.stack(divmod(cell, width)), jnp.stack(divmod(cell, width)[::-1])
+            )
+            left, right = (each[at].T for each, at in zip(crosstab.scores, sides, strict=True))
+            terms[2:2] = [excess * x * y for x in left for y in right]
         return [jnp.where(cell < n_cells, term, 0) for term in terms]
+
+    def finish(sums: jax.Array) -> jax.Array:
+        of_order = [jnp.square(sums[2:-1]).sum()] * bool(crosstab.scores)
+        return jnp.stack([*sums[:2], sums[-1], *of_order])
 
     def urn_of(cell: jax.Array, state: tuple) -> Urn:
         columns_left, wanted, pool, _ = state
@@ -200,18 +287,18 @@ def _by_cells(
         return state[0] - used, wanted - count, pool - marked, state[3].add(terms(cell, count))
 
     def draw(key: jax.Array) -> jax.Array:
-        start = (columns, draws, draws, Scores.start(len(DEPARTURES) - 1))
-        return fill_cells(key, n_cells, start, urn_of, record)[3].stacked()
+        start = (columns, draws, draws, Scores.start(len(observed) - 1))
+        return finish(fill_cells(key, n_cells, start, urn_of, record)[3].stacked())
 
     places = row.astype(int) * width + column.astype(int)
     dense = jnp.zeros(plan.n_cells, int).at[places].add(table.count)
     observed = reduced(terms(jnp.arange(plan.n_cells), dense))
     null = simulate_null(key, draw, n_resamples, LANE_CELLS + plan.narrow)
-    return jnp.concatenate([observed[None], null])
+    return jnp.concatenate([finish(observed)[None], null])
 
 
 def _by_draws(
-    key: jax.Array, table: Table, n_columns: jax.Array, plan: Plan, n_resamples: int
+    key: jax.Array, crosstab: Crosstab, n_columns: jax.Array, plan: Plan, n_resamples: int
 ) -> jax.Array:
     """Shuffle the second column and sort the pairs, which touches only occupied cells.
 
@@ -219,11 +306,18 @@ def _by_draws(
     each of a few. The grid's entries are uniform and pairwise independent, and all look alike to
     the null, so the data's rank is exact when it takes a random place among them.
     """
+    table = crosstab.table
     draws, place = table.count.sum(), jnp.arange(plan.n_draws)
     is_real = place < draws
     cell = jnp.zeros(plan.n_draws, np.int32).at[jnp.cumsum(table.count)].add(1).cumsum()
     row = jnp.where(is_real, table.row[cell], (table.row_totals > 0).sum().astype(np.int32))
     column, row_total = table.column[cell], table.row_totals[row]
+
+    def of_order(column: jax.Array) -> list[jax.Array]:
+        if not crosstab.scores:
+            return []
+        left = jnp.where(is_real[:, None], crosstab.scores[0][row], 0)
+        return [jnp.square(matmul(left.T, lookup(crosstab.scores[1], column))).sum()]
 
     def score(column: jax.Array) -> jax.Array:
         if plan.wide:
@@ -241,7 +335,8 @@ def _by_draws(
             count * log_count,
             count * (log_count - jnp.log(mean) - 1) + mean,
         ]
-        return reduced([jnp.where(is_last & is_real, term, 0) for term in terms])
+        sums = reduced([jnp.where(is_last & is_real, term, 0) for term in terms])
+        return jnp.stack([*sums, *of_order(column)])
 
     def shuffle(stream: jax.Array, is_identity: jax.Array, values: jax.Array) -> jax.Array:
         high, low = random_words(key, (plan.n_draws,), stream)

@@ -1,11 +1,23 @@
-"""Size, power and coverage of the closeness, independence and tolerant tests, in float32."""
+"""Size, power and coverage of the closeness, independence and tolerant tests."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+import jax
 import numpy as np
+from scipy import stats
 
 import jdistest as jd
-from tests.reference.twosample import alternating, emptied, panel_pair, split_test_pvalues, zipf
+from tests.reference.twosample import (
+    CONTINUOUS_PANEL,
+    alternating,
+    dependent_pairs,
+    distance_correlation_pvalue,
+    emptied,
+    energy_pvalue,
+    panel_pair,
+    split_test_pvalues,
+    zipf,
+)
 
 
 def _rates(pvalues: np.ndarray) -> str:
@@ -66,6 +78,95 @@ def independence() -> Iterator[str]:
         alone = (np.array([each.marginal_pvalues for each in found]) <= 0.0501).mean(axis=(0, 1))
         rates = _rates(np.array([each.pvalue for each in found]))
         yield f"{name}, {draws:,} pairs: {rates}; USP {alone[0]:.3f}, G {alone[1]:.3f}"
+
+
+def _measured(test: Callable, pairs: list, **options: object) -> np.ndarray:
+    """The p-value of each pair of arrays, with a key of its own."""
+    found = (
+        test(*map(jd.Points, pair), key=key, n_resamples=499, **options)
+        for key, pair in enumerate(pairs)
+    )
+    return np.array([each.pvalue for each in found])
+
+
+def _power(pvalues: object) -> float:
+    return float(np.mean(np.asarray(pvalues) <= 0.05001))
+
+
+def continuous_panel() -> Iterator[str]:
+    """Power at 0.05, beside the energy test's: 200 draws each, 400 data sets, 499 resamples."""
+    rng = np.random.default_rng(0)
+    scaled = {
+        "128 columns scaled by 1.1": lambda rng, m: rng.normal(0, [[[1]], [[1.1]]], (2, m, 128))
+    }
+    for name, draw in (CONTINUOUS_PANEL | scaled).items():
+        pairs = [draw(rng, 200) for _ in range(40 if name in scaled else 400)]
+        energy = _power([energy_pvalue(rng, *pair, 199) for pair in pairs])
+        yield f"{name}: {_power(_measured(jd.closeness_test, pairs)):.2f}, energy {energy:.2f}"
+
+
+def one_column() -> Iterator[str]:
+    """Power at 0.05 against a normal sample: 200 draws each, 500 data sets, 499 resamples."""
+    rng = np.random.default_rng(1)
+    for name, draw in {
+        "shift 0.3": lambda: rng.normal(0.3, 1, 200),
+        "sd 1.25": lambda: rng.normal(0, 1.25, 200),
+        "t(3)": lambda: rng.standard_t(3, 200),
+        "bump": lambda: CONTINUOUS_PANEL["bump"](rng, 200)[1],
+    }.items():
+        pairs = [(rng.normal(size=200), draw()) for _ in range(500)]
+        smirnov = _power([stats.ks_2samp(*pair).pvalue for pair in pairs])
+        darling = _power([stats.anderson_ksamp(pair, variant="midrank").pvalue for pair in pairs])
+        ours = _power(_measured(jd.closeness_test, pairs))
+        yield f"{name}: {ours:.2f}, Kolmogorov-Smirnov {smirnov:.2f}, Anderson-Darling {darling:.2f}"
+
+
+def dependent_measurements() -> Iterator[str]:
+    """Power at 0.05, beside distance correlation's: 100 pairs, 300 data sets, 499 resamples."""
+    rng = np.random.default_rng(0)
+    for shape in ("line", "parabola", "sine", "ring", "fan"):
+        pairs = [dependent_pairs(rng, shape, 100) for _ in range(300)]
+        theirs = _power([distance_correlation_pvalue(rng, *pair, 99) for pair in pairs])
+        ours = _power(_measured(jd.independence_test, pairs))
+        yield f"{shape}: {ours:.2f}, distance correlation {theirs:.2f}"
+
+
+def measured_size() -> Iterator[str]:
+    """Rejections at 0.05 / 0.01 of true nulls, in each precision: 1,000 data sets."""
+    rng = np.random.default_rng(0)
+    cauchy, closeness, independence = rng.standard_cauchy, jd.closeness_test, jd.independence_test
+
+    def rare(*shape: int) -> np.ndarray:
+        return rng.poisson(0.1, shape)
+
+    for name, test, draw in [
+        ("closeness, ties, 30 against 300", closeness, lambda: (rare(30), rare(300))),
+        (
+            "closeness, 3 Cauchy columns, 8 against 60",
+            closeness,
+            lambda: (cauchy((8, 3)), cauchy((60, 3))),
+        ),
+        (
+            "closeness, sorted, 150 against 1,500",
+            closeness,
+            lambda: (np.sort(cauchy(150)), np.sort(cauchy(1500))),
+        ),
+        (
+            "independence, ties and Cauchy, 150 pairs",
+            independence,
+            lambda: (rare(150), cauchy(150)),
+        ),
+        (
+            "independence, 3 Cauchy columns and 2 tied, 60 pairs",
+            independence,
+            lambda: (cauchy((60, 3)), rare(60, 2)),
+        ),
+    ]:
+        rates = []
+        for is_double in (False, True):
+            with jax.enable_x64(is_double):
+                rates.append(_rates(_measured(test, [draw() for _ in range(1000)])))
+        yield f"{name}: float32 {rates[0]}, float64 {rates[1]}"
 
 
 def _tolerant(rng: np.random.Generator, masses: np.ndarray, draws: int, count: int) -> float:

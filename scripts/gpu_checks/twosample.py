@@ -1,6 +1,6 @@
 """The closeness and independence tests, and tv_distance."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
@@ -18,10 +18,10 @@ from tests.reference.twosample import (
 
 def accuracies() -> Iterator[Accuracy]:
     table = [[5, 1, 1, 0, 2], [1, 3, 0, 1, 2]]
-    found = jd.closeness_test(*map(jd.Counts, table), key=0).marginal_pvalues
+    found = jd.closeness_test(*map(jd.Counts, table), key=0).marginal_pvalues[:4]
     wanted = exact_pvalues(table, lambda each: closeness_statistics(*each))
     yield Accuracy("closeness_test p-values against all tables", abs(found - wanted).max(), 0.02)
-    found = jd.independence_test(jd.Counts(table), key=0).marginal_pvalues
+    found = jd.independence_test(jd.Counts(table), key=0).marginal_pvalues[:3]
     wanted = exact_pvalues(table, independence_statistics)
     yield Accuracy("independence_test p-values against all tables", abs(found - wanted).max(), 0.02)
     counts = np.random.default_rng(0).multinomial(10**9, zipf(100, 1.2))
@@ -64,6 +64,15 @@ def workloads(scale: Scale) -> Iterator[Workload]:
         return jd.independence_test(u, v, key=key, n_resamples=n_tables).pvalue
 
     yield Workload("independence_test, sparse permutations", independence, key, n_tables)
+
+    rows = {"smoke": 60, "cpu": 2000, "card": 50_000}[scale]
+    points = tuple(rng.normal(size=(2, rows, 10)).astype(np.float32))
+    for test in (jd.closeness_test, jd.independence_test):
+
+        def measured(first: jax.Array, second: jax.Array, test: Callable = test) -> jax.Array:
+            return test(jd.Points(first), jd.Points(second), key=0, n_resamples=n_tables).pvalue
+
+        yield Workload(f"{test.__name__}, 10 measurements", measured, points, n_tables)
 
     n_sets = {"smoke": 2, "cpu": 200, "card": 20_000}[scale]
     counts = rng.multinomial(2000, zipf(500, 1.1), n_sets).astype(np.int32)

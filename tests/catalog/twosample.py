@@ -7,6 +7,8 @@ _rng = np.random.default_rng(7)
 # One data set of each case is sparse and one is dense, so that both samplers are compared.
 _SPARSE, _DENSE = _rng.integers(40, size=(2, 60)), _rng.integers(3, size=(2, 60))
 _COUNTS = np.array([[[9, 4, 1], [3, 8, 0]], [[5100, 2950, 1460], [5000, 3050, 1400]]])
+_FIRST, _SECOND = _rng.normal(size=(2, 2, 40, 2)).astype(np.float32)
+_FEW = {"key": 0, "n_resamples": 99}
 
 CASES = [
     Case(
@@ -18,6 +20,21 @@ CASES = [
         "independence_test",
         lambda x, y: jd.independence_test(x, y, key=0),
         tuple(np.stack([_SPARSE, _DENSE], axis=1)),
+    ),
+    Case(
+        "closeness_test:measurements",
+        lambda a, b: jd.closeness_test(jd.Points(a), jd.Points(b), **_FEW),
+        (_FIRST, _SECOND[:, :30] + np.float32([[[0, 0]], [[0, 1.5]]])),
+    ),
+    Case(
+        "independence_test:measurements",
+        lambda x, y: jd.independence_test(jd.Points(x), y, **_FEW),
+        (_FIRST, _SECOND[..., 0] + _FIRST[..., 1] * np.float32([[0], [2]])),
+    ),
+    Case(
+        "closeness_test:kernel",
+        lambda a, b, width: jd.closeness_test(a, b, kernel=jd.kernels.Laplace(width), **_FEW),
+        (_FIRST[..., 0], _SECOND[..., 0], np.float32([0.5, 2])),
     ),
     Case(
         "tv_distance",

@@ -3,7 +3,8 @@
 import itertools
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
+from scipy.spatial import distance
 
 
 def zipf(size, power=1.0):
@@ -83,3 +84,78 @@ def split_test_pvalues(rng, masses, reference, draws, tolerance, replicates):
     chosen = learning / (draws // 2) > reference
     most = np.minimum(chosen @ reference + tolerance, 1)
     return special.bdtrc((testing * chosen).sum(axis=1) - 1, draws // 2, most)
+
+
+def order_statistic(first, second):
+    """The weighted squares of the first sample's sums of orthonormal polynomials in the midrank."""
+    pooled = np.repeat(np.tile(np.arange(len(first)), 2), np.concatenate([first, second]))
+    return (rank_polynomials(pooled)[: np.sum(first)].sum(axis=0) ** 2).sum()
+
+
+def rank_polynomials(values):
+    degree = min(3, len(np.unique(values)) - 1)
+    basis = np.linalg.qr(np.vander(stats.rankdata(values) / len(values), degree + 1, True))[0]
+    return basis[:, 1:] * np.sqrt(len(values) * np.array([1, 0.7, 0.4][:degree]))[None]
+
+
+def paired_order_statistic(table):
+    table = np.asarray(table)
+    x, y = (np.repeat(each.ravel(), table.ravel()) for each in np.indices(table.shape))
+    return ((rank_polynomials(x).T @ rank_polynomials(y)) ** 2).sum()
+
+
+def descent_matrices(gram, steps):
+    """``W`` with ``|f_t|² = yᵀ W y`` after each number of plain descent steps, beside a constant."""
+    n = len(gram)
+    centre = np.eye(n) - 1 / n
+    left = np.eye(n) - centre @ gram @ centre / np.trace(gram)
+    fits = [np.eye(n) - np.linalg.matrix_power(left, step) for step in steps]
+    return [fit @ fit for fit in fits]
+
+
+def blobs(rng, size, correlation):
+    noise = rng.multivariate_normal([0, 0], [[1, correlation], [correlation, 1]], size)
+    return 10 * rng.integers(3, size=(size, 2)) + noise
+
+
+def with_bump(rng, size):
+    return np.where(rng.random(size) < 0.12, rng.normal(0.5, 0.05, size), rng.normal(size=size))
+
+
+# Each draws two samples of one size.
+CONTINUOUS_PANEL = {
+    "bump": lambda rng, m: (rng.normal(size=m), with_bump(rng, m)),
+    "spread": lambda rng, m: (rng.normal(size=m), rng.normal(0, 1.25, m)),
+    "one of ten shifted": lambda rng, m: (
+        rng.normal(size=(m, 10)),
+        rng.normal(0.4 * np.eye(10)[0], size=(m, 10)),
+    ),
+    "blobs": lambda rng, m: (blobs(rng, m, 0), blobs(rng, m, 0.7)),
+}
+
+
+def dependent_pairs(rng, shape, size):
+    x, noise = rng.uniform(-1, 1, size), rng.normal(size=size)
+    if shape == "ring":
+        return np.cos(np.pi * x) + 0.35 * rng.normal(size=size), np.sin(np.pi * x) + 0.35 * noise
+    if shape == "fan":
+        return x, (1 + 0.45 * x) * noise
+    curves = {"line": 0.5 * x, "parabola": 1.2 * x**2, "sine": 0.7 * np.sin(4 * np.pi * x)}
+    return x, curves[shape] + noise
+
+
+def energy_pvalue(rng, first, second, n_resamples):
+    """Székely and Rizzo's energy test, with all permutations in one product."""
+    pooled = np.concatenate([first, second]).reshape(len(first) + len(second), -1)
+    signs = np.repeat([1 / len(first), -1 / len(second)], [len(first), len(second)])
+    signs = np.vstack([signs, rng.permuted(np.tile(signs, (n_resamples, 1)), axis=1)])
+    energies = -((signs @ distance.cdist(pooled, pooled)) * signs).sum(axis=1)
+    return np.mean(energies >= energies[0])
+
+
+def distance_correlation_pvalue(rng, x, y, n_resamples):
+    centre = np.eye(len(x)) - 1 / len(x)
+    left, right = (centre @ abs(each[:, None] - each) @ centre for each in (x, y))
+    orders = [np.arange(len(x)), *(rng.permutation(len(x)) for _ in range(n_resamples))]
+    covariances = np.array([(left * right[order][:, order]).sum() for order in orders])
+    return np.mean(covariances >= covariances[0])

@@ -8,12 +8,18 @@ import jdistest as jd
 from jdistest import Counts
 from jdistest.core.domains import read_pair
 from jdistest.two_sample import closeness
-from tests.reference.twosample import closeness_statistics, exact_pvalues, panel_pair, zipf
+from tests.reference.twosample import (
+    closeness_statistics,
+    exact_pvalues,
+    order_statistic,
+    panel_pair,
+    zipf,
+)
 
 
-def statistics(first, second, n_resamples=9999):
+def statistics(first, second, n_resamples=9999, ordered=False):
     pair, _ = read_pair(Counts(first), Counts(second))
-    arguments = closeness._prepare(pair, n_resamples)
+    arguments = closeness._prepare(pair, n_resamples, ordered=ordered)
     return np.asarray(closeness._examine(jax.random.key(0), *arguments, n_resamples)[0])
 
 
@@ -22,10 +28,17 @@ def test_statistics_match_the_reference(cells):
     first, second = np.array([(1, 1), *cells]).T
     wanted = closeness_statistics(first, second)
     np.testing.assert_allclose(statistics(first, second)[0], wanted, rtol=1e-4, atol=1e-4)
+    if (first + second == 1).sum() < 32:  # more are drawn in runs
+        found, wanted = statistics(first, second, ordered=True)[0], all_statistics([first, second])
+        np.testing.assert_allclose(found, wanted, rtol=1e-3, atol=1e-3)
+
+
+def all_statistics(table):
+    return np.append(closeness_statistics(*table), order_statistic(*table))
 
 
 def check_against_the_enumeration(table):
-    wanted = exact_pvalues(table, lambda each: closeness_statistics(*each))
+    wanted = exact_pvalues(table, all_statistics)
     found = jd.closeness_test(*map(Counts, table), key=1).marginal_pvalues
     np.testing.assert_allclose(found, wanted, atol=0.017)
     return found
@@ -49,6 +62,8 @@ def test_runs_of_symbols_are_shared_out_like_one_urn(rng):
     np.testing.assert_allclose(found[0], wanted[0], rtol=1e-3)
     assert (abs(found.mean(axis=0) - wanted.mean(axis=0)) < 0.25 * wanted.std(axis=0)).all()
     np.testing.assert_allclose(found.std(axis=0), wanted.std(axis=0), rtol=0.25)
+    of_order = statistics(first[0], totals - first[0], 400, ordered=True)[1:, -1]
+    assert of_order.mean() == pytest.approx(2.1 * 0.2 * 0.8 * totals.sum(), rel=0.15)
 
 
 def test_the_panel_has_its_size_and_power(rng):
@@ -83,10 +98,24 @@ def test_inputs_that_other_tools_get_wrong():
     for sizes in [(1, 1), (7, 300), (5000, 2)]:
         result = jd.closeness_test(["a"] * sizes[0], ["a"] * sizes[1], key=0)
         assert result.pvalue == 1 and result.statistic == 0
-    assert jd.closeness_test([1, 2, 3], [4, 5], key=0).pvalue == 1
+    assert jd.closeness_test(list("abc"), list("de"), key=0).pvalue == 1
     for one, another in [(1, 2**32 + 1), ("007", "7"), ("NA", "na"), (-1, 0)]:
         result = jd.closeness_test([one] * 20, [another] * 20, key=0)
         assert result.at_floor() and result.explanation.entries("novel")[0]["label"] == one
+
+
+def test_numbers_and_dates_are_compared_in_order(rng):
+    first, second = rng.integers(10**6, size=(2, 300))
+    for pair in [
+        (first, second + 500_000),
+        (first - 10**12, second // 2 + 250_000 - 10**12),
+        (first.astype("M8[s]"), (second + 200_000).astype("M8[s]")),
+    ]:
+        result = jd.closeness_test(*pair, key=0)
+        assert result.at_floor() and result.to_dict()["departure"] == "order"
+    assert jd.closeness_test(first, second, key=0).pvalue > 0.05
+    prices = jd.closeness_test(first % 60 / 4, second % 60 / 4 + 2, key=0).to_dict()
+    assert prices["marginal_pvalues"]["order"] < 0.001
 
 
 def test_every_form_of_the_data_gives_one_answer(rng):
@@ -112,7 +141,7 @@ def test_fifty_sizes_share_a_few_compilations(rng):
     plans = set()
     for size in range(40, 5040, 100):
         pair, _ = read_pair(*rng.choice(size, (2, size), p=zipf(size)))
-        pooled, plan = closeness._prepare(pair, 9999)
+        pooled, plan = closeness._prepare(pair, 9999, ordered=True)
         plans.add((pooled.cells.first.shape, plan))
     assert len(plans) <= 5
 

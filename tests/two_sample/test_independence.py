@@ -8,9 +8,18 @@ import jdistest as jd
 from jdistest import Counts
 from jdistest.two_sample import independence
 from jdistest.two_sample.crosstab import read_crosstab
-from tests.reference.twosample import exact_pvalues, independence_statistics, zipf
+from tests.reference.twosample import (
+    exact_pvalues,
+    independence_statistics,
+    paired_order_statistic,
+    zipf,
+)
 
 SPARSE = [[2, 0, 0, 1], [0, 2, 0, 0], [1, 0, 1, 0], [0, 1, 0, 1]]
+
+
+def all_statistics(table):
+    return np.append(independence_statistics(table), paired_order_statistic(table))
 
 
 @pytest.mark.parametrize(
@@ -19,19 +28,19 @@ SPARSE = [[2, 0, 0, 1], [0, 2, 0, 0], [1, 0, 1, 0], [0, 1, 0, 1]]
 def test_drawn_tables_match_the_enumeration(table, precision):
     found = jd.independence_test(Counts(table), key=0).marginal_pvalues
     assert found.dtype == precision
-    np.testing.assert_allclose(found, exact_pvalues(table, independence_statistics), atol=0.017)
+    np.testing.assert_allclose(found, exact_pvalues(table, all_statistics), atol=0.017)
 
 
 def test_shuffled_pairs_match_the_enumeration():
     found = jd.independence_test(Counts(SPARSE), key=0).marginal_pvalues
     # The worst cell is sought among the occupied ones here, so that statistic is another.
-    wanted = exact_pvalues(SPARSE, independence_statistics)
-    np.testing.assert_allclose(found[:2], wanted[:2], atol=0.017)
+    wanted = exact_pvalues(SPARSE, all_statistics)
+    np.testing.assert_allclose(np.delete(found, 2), np.delete(wanted, 2), atol=0.017)
 
 
 def test_inputs_that_other_tools_get_wrong():
     assert 0.1 < jd.independence_test(Counts([[12, 8, 0], [7, 13, 0]]), key=0).pvalue < 0.3
-    for x, y in [([1], [1]), (["a"] * 9, range(9)), (range(9), range(9))]:
+    for x, y in [([1], [1]), (["a"] * 9, range(9)), (list("abcdef"), list("abcdef"))]:
         assert jd.independence_test(x, y, key=0).pvalue == 1
     assert jd.independence_test([1, 2**32 + 1] * 20, ["007", "7"] * 20, key=0).at_floor()
 
@@ -61,6 +70,14 @@ def test_sparse_data_hold_the_level_and_show_a_dependence(rng):
     assert stats.kstest(null, "uniform").pvalue > 0.01
     copied = np.where(rng.random(150) < 0.3, x[0], y[0])
     assert jd.independence_test(x[0], copied, key=0).pvalue < 0.01
+
+
+def test_whole_numbers_are_paired_in_order(rng):
+    x, noise = rng.integers(10**6, size=(2, 200))
+    for y in (x + 2 * noise, abs(x - 500_000) + noise // 2, np.where(x > noise, "yes", "no")):
+        result = jd.independence_test(x, y, key=0)
+        assert result.pvalue < 0.001 and result.to_dict()["departure"] == "order"
+    assert jd.independence_test(x, noise, key=0).pvalue > 0.05
 
 
 def test_every_form_of_a_table_gives_one_answer():

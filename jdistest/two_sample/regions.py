@@ -1,0 +1,222 @@
+"""The result of a test on measurements: which columns carry the evidence, and at which values."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+
+from jdistest.core.calibration import N_QUANTILES
+from jdistest.core.checks import poison
+from jdistest.core.execution import AnyArray, matmul, segment_sum, static, stop_gradient, xp
+from jdistest.core.numerics import as_float, spaced
+from jdistest.core.points import Column
+from jdistest.core.results import (
+    LEVEL,
+    N_NAMED,
+    Calibrated,
+    Departure,
+    Explanation,
+    JointResult,
+    Symbols,
+    hidden,
+    rejects,
+)
+from jdistest.two_sample.search import tied_with
+
+MAX_LISTED = 8  # columns in a sentence
+
+
+class Intervals(NamedTuple):
+    """The intervals between a column's quantiles, and the cells that they are made of."""
+
+    bounds: AnyArray  # (intervals, 2), both included
+    members: AnyArray  # (intervals, cells)
+    cell: AnyArray  # of each row
+
+    @classmethod
+    def of(cls, values: AnyArray, n_levels: AnyArray, n_edges: int) -> "Intervals":
+        """A factor, which has some levels, has only single values."""
+        values = stop_gradient(values)
+        edges = xp.sort(values)[spaced(len(values), n_edges)]
+        every_level = xp.minimum(np.arange(n_edges, dtype=np.int32), n_levels - 1)
+        edges = xp.where((n_levels > 0) & (n_levels <= n_edges), every_level.astype(float), edges)
+        cell = xp.searchsorted(edges, values) + xp.searchsorted(edges, values, side="right")
+        low, high = np.triu_indices(n_edges)
+        bounds = xp.stack([edges[low], edges[high]], axis=1)
+        first, last = (
+            (xp.searchsorted(edges, end) + xp.searchsorted(edges, end, side="right"))[:, None]
+            for end in bounds.T
+        )
+        cells = np.arange(2 * n_edges + 1, dtype=np.int32)[None]
+        members = (first <= cells) & (cells <= last) & ((n_levels == 0) | (first == last))
+        return cls(bounds, members.astype(float), cell)
+
+
+def extremes(left: Intervals, right: Intervals) -> AnyArray:
+    """Where the most rows and the fewest lie, in standard deviations from independence: for each,
+    the two intervals' bounds and the rows seen and expected, as ``(2, 6)``."""
+    n, height, width = len(left.cell), left.members.shape[1], right.members.shape[1]
+    table = segment_sum(np.ones(n), left.cell * width + right.cell, height * width)
+    table = table.reshape(height, width)
+    seen = matmul(matmul(left.members, table), right.members.T)
+    rows, columns = matmul(left.members, table.sum(1)), matmul(right.members, table.sum(0))
+    expected = xp.outer(rows, columns) / n
+    z = ((seen - expected) / xp.sqrt(expected * xp.outer(n - rows, n - columns) / n**2 + 1)).ravel()
+
+    def best(z: AnyArray) -> AnyArray:
+        row, column = xp.divmod(xp.argmax(z >= z.max() - 1e-4 * abs(z.max())), len(columns))
+        counts = xp.stack([seen[row, column], expected[row, column]])
+        return xp.concatenate(
+            [xp.take(left.bounds, row, 0), xp.take(right.bounds, column, 0), counts]
+        )
+
+    return xp.stack([best(z), best(-z)])
+
+
+class Regions(Explanation):
+    """Where each column, or pair of columns, that is named has the most and the fewest rows.
+
+    ``over.code`` and ``under.code`` are the columns, and ``partners`` their partners in y or -1.
+    """
+
+    partners: jax.Array
+    bounds: dict[str, jax.Array]  # of each kind, (..., k, 4): the column's, then its partner's
+    columns: tuple[Column, ...] = static(default=(), hidden=True)
+    origins: tuple[float, ...] = static(default=(), hidden=True)  # from which bounds are measured
+
+    @classmethod
+    def of(cls, columns: AnyArray, partners: AnyArray, named: AnyArray, found: AnyArray) -> Self:
+        """``found`` has the ``extremes`` of each column."""
+        over, under = xp.where(named[:, None, None], as_float(found), 0).swapaxes(0, 1)
+        code, partners = (
+            xp.where(named, each, -1).astype(np.int32) for each in (columns, partners)
+        )
+        nothing = xp.zeros_like(over[:, 4])
+        return cls(
+            over=Symbols(code, over[:, 4], over[:, 5]),
+            under=Symbols(code, under[:, 4], under[:, 5]),
+            novel=Symbols(xp.full_like(code, -1), nothing, nothing),
+            novel_draws=nothing.sum(),
+            partners=partners,
+            bounds={"over": over[:, :4], "under": under[:, :4]},
+        )
+
+    def entries(self, kind: str) -> list[Any]:
+        """Each region's ``label`` in words, its ``bounds`` by column, and its counts."""
+        if np.ndim(self.partners) > 1:
+            rows = range(len(self.partners))
+            return [jax.tree.map(lambda x, i=i: x[i], self).entries(kind) for i in rows]
+        codes, observed, expected = map(np.asarray, getattr(self, kind))
+        found = []
+        for place in np.flatnonzero(codes >= 0):
+            sides = [int(each) for each in (codes[place], self.partners[place]) if each >= 0]
+            ends = np.asarray(self.bounds[kind], float)[place].reshape(2, 2)
+            spans = [self._span(side, *pair) for side, pair in zip(sides, ends, strict=False)]
+            found.append(
+                {
+                    "label": " and ".join(words for words, _, _ in spans),
+                    "bounds": {name: bounds for _, name, bounds in spans},
+                    "observed": int(observed[place]),
+                    "expected": float(expected[place]),
+                }
+            )
+        return found
+
+    def _span(self, place: int, low: float, high: float) -> tuple[str, str, list[Any]]:
+        column, origin = self.columns[place], self.origins[place]
+        ends: list[Any] = [float(low + origin), float(high + origin)]
+        if column.levels:
+            words = ends = [column.levels[end] for end in ends]
+        elif column.is_time:
+            unit = "D" if high - low > 10 or not any(end % 1 for end in ends) else "s"
+            times = (np.datetime64(round(end * 86_400), "s") for end in ends)
+            words = ends = [str(time.astype(f"datetime64[{unit}]")) for time in times]
+        else:
+            size, width = max(map(abs, ends)), (high - low) or 1e-3 * (abs(low) or 1)
+            digits = 3 + int(np.log10(max(size / width, 1)))
+            words = [
+                np.format_float_positional(x, digits, fractional=False, trim="-") for x in ends
+            ]
+        span = f"= {words[0]}" if low == high else f"from {words[0]} to {words[1]}"
+        return f"{column.name} {span}", column.name, ends
+
+    def _entries(self) -> dict[str, Any]:
+        return {f"{kind}_represented": self.entries(kind) for kind in ("over", "under")}
+
+
+class MeasuredResult(JointResult):
+    """A test on measurements. ``column_pvalues`` has the evidence of each of ``columns`` by itself,
+    adjusted for the whole search, or is None where single columns were not looked at."""
+
+    explanation: Regions
+    column_pvalues: jax.Array | None
+    columns: tuple[str, ...] = static(default=())
+    leading_columns: jax.Array = hidden()  # the two that show the most, for wording and plots
+    least_pvalue: float = static(default=0.0, hidden=True)  # that so few rows allow
+
+    def named(self, columns: tuple[Column, ...], origins: tuple[float, ...], **words: Any) -> Self:
+        """Attach words and names. Do it outside ``jit``, where new ones compile nothing."""
+        regions = replace(self.explanation, columns=columns, origins=origins)
+        names = tuple(each.name for each in columns)
+        return replace(self, explanation=regions, columns=names, **words)
+
+    def can_reject(self, level: float) -> bool:
+        return super().can_reject(level) and rejects(self.least_pvalue, level)
+
+    def describe(self) -> str:
+        if self.can_reject(LEVEL):
+            return super().describe()
+        numbers = super().describe().split("\n")[1]
+        return f"No verdict: with so few rows, no test could reject at {LEVEL:.0%}.\n{numbers}"
+
+    def details(self) -> list[str]:
+        if not self.rejects():
+            return []
+        pair = (self.columns[place] for place in self.leading_columns)
+        lines = [f"Clearest departure: {self.wordings[self.departure].format(*pair)}."]
+        if self.column_pvalues is not None and len(self.columns) > 1 + self._is_paired():
+            pvalues = np.asarray(self.column_pvalues)
+            order = [j for j in np.argsort(pvalues, stable=True) if rejects(pvalues[j], LEVEL)]
+            listed = [f"{self.columns[j]} (p = {pvalues[j]:.2g})" for j in order[:MAX_LISTED]]
+            listed += [f"and {len(order) - MAX_LISTED:,} more"] * (len(order) > MAX_LISTED)
+            listing = ", ".join(listed) or "none by itself"
+            lines.append(f"Columns that show it, adjusted for the search: {listing}.")
+        return lines + self.explanation.sentences()
+
+    def _is_paired(self) -> bool:
+        return self.method.startswith("Independence")
+
+    def _entries(self) -> dict[str, Any]:
+        entries = super()._entries()
+        if self.column_pvalues is not None:
+            pvalues = np.moveaxis(np.asarray(self.column_pvalues), -1, 0).tolist()
+            entries["column_pvalues"] = dict(zip(self.columns, pvalues, strict=True))
+        return entries
+
+
+def strongest(evidence: AnyArray) -> AnyArray:
+    """The few views whose regions are named."""
+    return xp.argsort(-stop_gradient(evidence), stable=True)[:N_NAMED]
+
+
+def conclude(
+    pvalues: AnyArray,
+    evidence: AnyArray,
+    null: AnyArray,
+    departures: tuple[Departure, ...],
+    **fields: Any,
+) -> MeasuredResult:
+    """From the views' p-values, and each departure's best evidence in data and resamples."""
+    best, n_resamples = null.max(axis=1), len(null)
+    beaten = (null >= tied_with(stop_gradient(evidence))[None]).sum(axis=0)
+    found = Calibrated(
+        pvalue=pvalues.min(),
+        marginals=as_float(1 + beaten) / (n_resamples + 1),
+        leading=xp.argmax(evidence).astype(np.int32),
+        statistic=as_float(evidence.max()),
+        null_quantiles=xp.sort(best)[spaced(n_resamples, 2 * N_QUANTILES + 1)[1::2]],
+    )
+    result = MeasuredResult.of(found, departures, n_resamples=n_resamples, **fields)
+    is_finite = xp.isfinite(evidence).all()
+    return poison(replace(result, valid=is_finite), is_finite)

@@ -1,0 +1,202 @@
+"""The views that the tests on measurements add to the default ones, and the search over them all.
+
+Each statistic is put on one scale, roughly the log of its share of the level over its tail
+probability. The largest is then ranked among the permutations' largest, so the p-value is exact
+however rough that scale is, and a thousand statistics need no more resamples than one.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jdistest.core.calibration import simulate_null
+from jdistest.core.checks import finite
+from jdistest.core.execution import AnyArray, bucket, dispatch, matmul, stop_gradient, to_numpy, xp
+from jdistest.core.numerics import as_float, cummax
+from jdistest.core.samplers import random_words
+from jdistest.kernels.basis import Basis
+from jdistest.kernels.custom import read_kernel
+from jdistest.kernels.families import Kernel
+from jdistest.kernels.low_rank import low_rank_spectrum, sorted_rows
+from jdistest.kernels.spectrum import NullSpace, Spectrum, dense_spectrum, shrinkage
+from jdistest.kernels.views import Family, Search, _descent
+
+# Each step's share of its view's level, and the kernel's width. They were tuned on the continuous
+# panel and the dependent pairs of scripts/calibrations/twosample.py.
+KERNEL_PATH = {1: 0.3, 4**3: 0.15, 4**5: 0.1, 4**7: 0.25, 4**9: 0.2}
+COLUMN_PATH = {1: 0.45, 2**5: 0.25, 2**9: 0.12, 2**13: 0.1, 2**17: 0.08}
+SQUARED_WIDTH = 0.25  # for each column
+TIE = 1e-3  # evidence this close is the same sum, taken in another order or precision
+
+
+class Cauchy(Kernel):
+    """``1 / (1 + r²)``, a mixture of Gaussian kernels of all widths, by one matrix product."""
+
+    def between(self, left: AnyArray, right: AnyArray) -> AnyArray:
+        squares = xp.square(left).sum(axis=1)[:, None] + xp.square(right).sum(axis=1)[None]
+        return 1 / (1 + (squares - 2 * matmul(left, right.T)) / (SQUARED_WIDTH * left.shape[1]))
+
+
+def intercept(n: int) -> NullSpace:
+    return NullSpace(np.full((n, 1), n**-0.5), np.ones(n), n - 1.0)
+
+
+def column_view(
+    position: AnyArray | None, score: AnyArray, is_factor: tuple[bool, ...], width: int
+) -> tuple[Family, AnyArray]:
+    """Descent on each column's score, its square and then cosines; and the ``width`` orthonormal
+    directions ``(d, n, width)`` that those give. Up to two need no positions."""
+    (n, d), score = score.shape, score.T[..., None].astype(float)
+    features = xp.concatenate([score, score**2], axis=-1)[..., :width]
+    if width > 2:
+        waves = Basis(d, 1, width, 0).families(xp.hstack([position, position]))[0]
+        features = xp.concatenate([features, waves[..., 2 - width :].swapaxes(0, 1)], axis=-1)
+    # A square that is constant but for rounding must stay short, and so be left out.
+    lengths = xp.sqrt(xp.square(features).sum(axis=1, keepdims=True) + 1e-20)
+    features = (features - features.mean(axis=1, keepdims=True)) / lengths
+    decay = np.where(np.array(is_factor)[:, None], 1.0, np.arange(1.0, width + 1)[None] ** -4)
+    path = {step: share for step, share in COLUMN_PATH.items() if step <= 2 * width**4}
+    family, mapping = _descent(matmul(features.swapaxes(1, 2), features), decay, path, n - 1.0)
+    return family._replace(shares=np.asarray(family.shares) * d), matmul(features, mapping)
+
+
+def read_user_kernel(kernel: Any, values: AnyArray) -> Kernel | None:
+    return None if kernel is None else read_kernel(kernel, values.reshape(-1, values.shape[-1]))
+
+
+def kernel_view(
+    kernel: Kernel | None, x: AnyArray, rank: int, *, dense_rows: int
+) -> tuple[Family, Spectrum]:
+    """Descent on the user's kernel of the rows, or on the default one of their scores."""
+    n, points = len(x), x
+    if kernel is not None:
+        kernel, points = kernel.prepare(x)
+        finite("kernel's input", points)
+    kernel = kernel or Cauchy()
+    if n <= dense_rows:
+        spectrum = dense_spectrum(kernel, points, intercept(n), size=bucket(n, 32))
+    else:
+        # The order is that of x, so that the landmarks stay put while a kernel is trained.
+        order = sorted_rows(points if points.shape[1] == 1 else x - x.min(axis=0, keepdims=True))
+        spectrum = low_rank_spectrum(kernel, points, intercept(n), order, size=bucket(n), rank=rank)
+    steps, shares = (np.array([list(each)]) for each in (KERNEL_PATH, KERNEL_PATH.values()))
+    weights = shrinkage(spectrum.eigenvalues, steps) ** 2
+    return Family(spectrum.eigenvalues[None], weights, shares, steps.astype(np.int32)), spectrum
+
+
+def turning(spectrum: Spectrum, scores: AnyArray) -> AnyArray:
+    """Zero for each step, with the part of its statistic's derivative that comes from the turning
+    of the eigenvectors."""
+    across = spectrum._replace(drift=spectrum.drift - xp.diag(xp.diag(spectrum.drift)))
+    fit = across.fit(stop_gradient(scores), np.array(list(KERNEL_PATH), np.int32))
+    squares = xp.square(fit).sum(axis=1)
+    return squares - stop_gradient(squares)
+
+
+def diagonal(family: Family, spectrum: Spectrum | None, rows: AnyArray) -> AnyArray:
+    """What each of these rows of scores adds to a view's statistics by meeting itself.
+
+    Unless that is taken off, a kernel's landmarks and outliers make it the bulk of the noise.
+    """
+    own = matmul(xp.square(rows), family.weights[0].T)
+    if spectrum is None or spectrum.drift is None:
+        return own
+    return own + jax.vmap(turning, (None, 0))(spectrum, rows)
+
+
+def with_share(family: Family, share: float) -> Family:
+    """The family with this much of the level in all."""
+    return family._replace(shares=family.shares * (share / family.shares.sum()))
+
+
+def moments(family: Family, n: int) -> AnyArray:
+    """``(3, views, statistics)``: the sum of each statistic's weights, and of their centred squares
+    and cubes over all ``n - 1`` directions, on which the squared scores have a fixed total."""
+    first, second, third = ((family.weights**power).sum(axis=-1) for power in (1, 2, 3))
+    mean = first / (n - 1)
+    squares = xp.maximum(second - first * mean, 1e-3 * second)
+    return xp.stack([first, squares, third - 3 * second * mean + 2 * first * mean**2])
+
+
+def excess_kurtosis(directions: AnyArray, axis: int) -> AnyArray:
+    """Of directions of unit length. It is large if a few rows make one, as at a rare level."""
+    return xp.maximum(directions.shape[axis] * xp.square(xp.square(directions)).sum(axis) - 3, 0)
+
+
+def damping(kurtosis: AnyArray) -> AnyArray:
+    """A factor for scores with this excess kurtosis, whose tails would drown all the others."""
+    return (1 + kurtosis) ** -0.25
+
+
+class Scale(NamedTuple):
+    """Every statistic, with the chi-square law that has its first three moments."""
+
+    search: Search
+    mean: AnyArray
+    slope: AnyArray  # of the chi-square over its degrees of freedom
+    variance: AnyArray  # of that ratio's cube root, which is nearly normal (Wilson and Hilferty)
+
+    @classmethod
+    def of(cls, families: list[Family], their_moments: list[AnyArray]) -> "Scale":
+        mean, squares, cubes = xp.hstack([each.reshape(3, -1) for each in their_moments])
+        squares = xp.maximum(squares, 1e-10)
+        skew = xp.clip(cubes / squares / xp.sqrt(squares), 0.02, 1)  # 1 / sqrt(degrees of freedom)
+        scale = cls(Search(tuple(families)), mean, skew / xp.sqrt(squares), 2 / 9 * skew**2)
+        return jax.tree.map(as_float, scale)
+
+    def statistics(self, scores: AnyArray) -> AnyArray:
+        """Entries beyond the directions' scores are taken off the last statistics."""
+        width = sum(family.eigenvalues.size for family in self.search.families)
+        sums, excess = self.search.weigh(xp.square(scores[:width])[None])[0], scores[width:]
+        return sums - xp.pad(excess, (len(sums) - len(excess), 0))
+
+    def evidence(self, statistics: AnyArray) -> AnyArray:
+        """The best of each view."""
+        ratio = xp.maximum(1 + (statistics - self.mean) * self.slope, 1e-3)
+        z = (xp.expm1(xp.log(ratio) / 3) + self.variance) / xp.sqrt(self.variance)
+        return self.search.best_by_view(z * abs(z) / 2 + xp.log(self.search.flat("shares")))
+
+
+def best_by_kind(evidence: AnyArray, sizes: tuple[int, ...]) -> AnyArray:
+    """The best of each run of views."""
+    return xp.stack([part.max() for part in xp.split(evidence, np.cumsum(sizes)[:-1])])
+
+
+def shuffled(key: jax.Array, n: int, stream: int) -> AnyArray:
+    """A random order of the rows, which users may have sorted."""
+    return xp.argsort(to_numpy(_words(key, stream, bucket(n)))[:n], stable=True)
+
+
+@dispatch("size")
+def _words(key: jax.Array, stream: int, size: int) -> jax.Array:
+    return random_words(key, (size,), stream)[0]
+
+
+def tied_with(evidence: AnyArray) -> AnyArray:
+    """The least evidence that is as strong."""
+    return evidence - TIE * (1 + abs(evidence))
+
+
+def resample(
+    key: jax.Array,
+    draw_scores: Callable[[jax.Array], jax.Array],
+    scale: Scale,
+    observed: jax.Array,
+    sizes: tuple[int, ...],
+    n_resamples: int,
+) -> tuple[jax.Array, jax.Array]:
+    """Each view's p-value, adjusted by Westfall and Young's step-down, and ``best_by_kind`` of each
+    resample. The least of those p-values is the test's."""
+    order = xp.argsort(observed)
+
+    def draw(key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        evidence = scale.evidence(scale.statistics(draw_scores(key)))
+        return cummax(evidence[order]) >= tied_with(observed[order]), best_by_kind(evidence, sizes)
+
+    # Blocks of a hundred resamples or more keep the products efficient, however wide the table.
+    width = min(len(scale.search.flat("eigenvalues")), 2048)
+    beaten, null = simulate_null(key, draw, n_resamples, width)
+    counts = cummax(beaten.sum(axis=0), reverse=True)[xp.argsort(order)]
+    return (1 + counts.astype(float)) / (n_resamples + 1), null
