@@ -32,6 +32,9 @@ def identity(
     reference: Annotated[str, Option(help=options.REFERENCE_HELP)],
     count_column: options.CountColumn = None,
     tolerance: options.Tolerance = 0.0,
+    resolution: Annotated[
+        float | None, Option(help="The step to which values were rounded.")
+    ] = None,
     n_resamples: options.Resamples = 9999,
 ) -> Finding:
     """Do the data follow a known distribution?
@@ -39,11 +42,26 @@ def identity(
     Example: jdistest test identity examples/data/horse_kicks.csv --column deaths
     --count-column corps_years --reference 'poisson(0.6)'
     """
+    from jdistest.core.frozen import is_continuous
+
     known = run.inputs.reference(reference, column)
     data = run.inputs.tally_against(file, column, count_column, [known])
     result = jd.identity_test(
-        data, known, key=run.seed, tolerance=tolerance, n_resamples=n_resamples
+        data,
+        known,
+        key=run.seed,
+        tolerance=tolerance,
+        n_resamples=n_resamples,
+        resolution=resolution,
     )
+    if is_continuous(known):
+
+        def picture(axis: Any) -> Any:
+            from jdistest.plots.measurements import histogram
+
+            return histogram(data, known, axis, result=result, name=column)
+
+        return _finding(result, picture)
     advice = "see how large the difference could be with `jdistest estimate distance`."
     return _finding(
         result, lambda axis: jd.plots.comparison(data, known, axis, name=column), advice
@@ -66,7 +84,11 @@ def uniformity(
     Example: jdistest test uniformity examples/data/horse_kicks.csv --column deaths
     --count-column corps_years --domain-size 5
     """
+    from jdistest.cli.labels import require_labels
+
     data = run.inputs.tally(file, column, count_column)
+    if count_column is None:
+        require_labels(data, column)
     result = jd.uniformity_test(
         data, domain_size=domain_size, key=run.seed, tolerance=tolerance, n_resamples=n_resamples
     )
@@ -83,10 +105,12 @@ def uniformity(
 def closeness(
     run: Run,
     file: options.File,
-    column: options.Column,
+    column: Annotated[list[str], Option(help="A column of observations. Repeat it for several.")],
     count_column: options.CountColumn = None,
     other: options.Other = None,
-    other_column: options.OtherColumn = None,
+    other_column: Annotated[
+        list[str] | None, Option(help="The second sample's column, one for each --column.")
+    ] = None,
     other_count_column: options.OtherCounts = None,
     by: options.By = None,
     tolerance: options.Tolerance = 0.0,
@@ -100,13 +124,26 @@ def closeness(
     first, second, names = two_samples(
         run.inputs, file, column, count_column, other, other_column, other_count_column, by
     )
+    if not isinstance(first, dict):
+        if tolerance:
+            raise ValueError("--tolerance is for one column of labels; drop it, or bin the values.")
+        measured = jd.closeness_test(
+            jd.Points(first), jd.Points(second), key=run.seed, n_resamples=n_resamples
+        )
+
+        def picture(axis: Any) -> Any:
+            from jdistest.plots.regions import differences
+
+            return differences(measured, first, second, axis, groups=names)
+
+        return _finding(measured, picture)
     result = jd.closeness_test(
         first, second, key=run.seed, tolerance=tolerance, n_resamples=n_resamples
     )
     advice = "see how large the difference could be with `jdistest estimate distance`."
     return _finding(
         result,
-        lambda axis: jd.plots.two_samples(first, second, axis, name=column, groups=names),
+        lambda axis: jd.plots.two_samples(first, second, axis, name=column[0], groups=names),
         advice,
     )
 
@@ -116,22 +153,34 @@ def closeness(
 def independence(
     run: Run,
     file: options.File,
-    x: Annotated[str, Option(help="One column of labels.")],
-    y: Annotated[str, Option(help="The other column of labels.")],
+    x: Annotated[list[str], Option(help="A column of one variable. Repeat it for several.")],
+    y: Annotated[list[str], Option(help="A column of the other. Repeat it for several.")],
     count_column: options.CountColumn = None,
     n_resamples: options.Resamples = 9999,
 ) -> Finding:
-    """Are two columns of labels independent?
+    """Are two variables independent?
 
     Example: jdistest test independence examples/data/titanic.csv --x class --y survived
     --count-column people
     """
-    first, second, counts = run.inputs.pairs(file, x, y, count_column)
+    if x[1:] or y[1:] or any(run.inputs.holds_measurements(file, name) for name in x + y):
+        rows = run.inputs.columns(file, x + y, count_column=count_column)
+        sides = [jd.Points(rows[list(dict.fromkeys(names))]) for names in (x, y)]
+        measured = jd.independence_test(sides[0], sides[1], key=run.seed, n_resamples=n_resamples)
+
+        def picture(axis: Any) -> Any:
+            from jdistest.plots.regions import dependence
+
+            return dependence(measured, sides[0], sides[1], axis)
+
+        return _finding(measured, picture)
+    first, second, counts = run.inputs.pairs(file, x[0], y[0], count_column)
     result = jd.independence_test(
         first, second, counts=counts, key=run.seed, n_resamples=n_resamples
     )
     return _finding(
-        result, lambda axis: jd.plots.association(first, second, axis, counts=counts, names=(x, y))
+        result,
+        lambda axis: jd.plots.association(first, second, axis, counts=counts, names=(x[0], y[0])),
     )
 
 

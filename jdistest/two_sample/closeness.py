@@ -236,7 +236,7 @@ def _prepare(pair: Pair, n_resamples: int, *, ordered: bool) -> tuple[Pooled, Pl
 
     cells = Pair._make([*front([codes, first, second], xp.where(totals > 1, 0, 2 - first)), valid])
     own, size, is_symbol, *ranks = front(drawn, drawn[1] == 0)
-    scores = order.polynomials(*ranks, size) if ordered else xp.zeros((*size.shape, 0), like=size)
+    scores = order.polynomials(ranks[0], size) if ordered else xp.zeros((*size.shape, 0), like=size)
     new_draws = xp.where(second == 0, first, 0).sum(axis=-1)
     sizes = first.sum(axis=-1), draws, new_draws
     return Pooled(cells, Drawn(own, size, is_symbol, scores), *sizes, valid), plan

@@ -114,7 +114,7 @@ def _test(
         sizes = tuple(len(family.shares) for family in families)
         terms = pad(pad(terms, MAX_BLOCKS + 1, axis=0), MAX_BLOCKS + 1, axis=1)
         fixed = stop_gradient((terms, scale, evidence))
-        by_view, null = to_numpy(_null(key, *fixed, n // size, sizes, n_resamples))
+        by_view, null = to_numpy(_null(key, fixed, n // size, sizes, n_resamples))
 
         is_seen = PAIR in products or dx * dy == 1
         shape = (dx, dy) if is_seen else (1, 1)
@@ -223,7 +223,7 @@ def _multiply(
     scores = xp.trace(table).reshape(left.rows.shape[-1], -1)
     for axis, (part, partner) in enumerate([(right, left), (left, right)]):
         if part.spectrum is not None and part.spectrum.drift is not None:
-            each = jax.vmap(search.turning, (None, axis))(part.spectrum, scores)
+            each = search.turning(part.spectrum, scores.swapaxes(0, axis))
             turns += matmul(partner.family.weights[0], each).swapaxes(0, axis).ravel()
     diagonals = (
         search.diagonal(part.family, part.spectrum, part.rows[0]) for part in (left, right)
@@ -257,13 +257,12 @@ def _kurtosis(rows: AnyArray) -> AnyArray:
 @dispatch("sizes", "n_resamples")
 def _null(
     key: jax.Array,
-    terms: jax.Array,
-    scale: search.Scale,
-    observed: jax.Array,
+    examined: tuple[jax.Array, search.Scale, jax.Array],
     n_moving: jax.Array,
     sizes: tuple[int, ...],
     n_resamples: int,
 ) -> tuple[jax.Array, jax.Array]:
+    terms, scale, observed = examined
     place = jnp.arange(len(terms), dtype=np.uint32)
 
     def draw_scores(key: jax.Array) -> jax.Array:

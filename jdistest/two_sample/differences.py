@@ -115,13 +115,15 @@ def _test(
         if spectrum is not None:
             of_kernel = terms[:, -len(spectrum.eigenvalues) :]
             terms = xp.hstack([terms, _own_pairs(families[-1], spectrum, of_kernel, deal)])
-            if spectrum.drift is not None:
-                turns = search.turning(spectrum, of_kernel[: deal.n_chosen].sum(0) + of_kernel[-1])
+            observed = of_kernel[: deal.n_chosen].sum(axis=0) + of_kernel[-1]
+            turns = search.turning(spectrum, observed[None])[0]
         statistics = scale.statistics(terms[: deal.n_chosen].sum(axis=0) + terms[-1])
         statistics += xp.pad(as_float(turns), (len(statistics) - len(turns), 0))
         evidence, sizes = scale.evidence(statistics), tuple(kinds.values())
         fixed = stop_gradient((terms, scale, evidence))
-        by_view, null = to_numpy(_null(key, *fixed, *deal[2:], sizes, n_resamples))
+        by_view, null = to_numpy(
+            _null(key, fixed, deal.n_chosen, deal.n_moving, sizes, n_resamples)
+        )
 
         own_view = np.arange(d) * (COLUMN in kinds)
         pvalues, top = by_view[own_view], strongest(evidence[own_view])
@@ -176,7 +178,8 @@ def _default_views(
         basis = Basis(d + len(radius), d, cosines, n_joint=2)
         points = xp.hstack([each[half] for half in (0, 1) for each in [(position, score), *radius]])
         factors = is_factor + (False,) * len(radius)
-        views = build_views(basis, points, search.intercept(n), factors, bucket(n))
+        with jax.numpy_dtype_promotion("standard"):
+            views = build_views(basis, points, search.intercept(n), factors, bucket(n))
         sampled = xp.take(points, views.rows, 0)[:, basis.n_columns :]
         families = [_reweighted(views.search.families[0], sampled), *views.search.families[1:-1]]
         width = sum(family.eigenvalues.size for family in families)
@@ -255,14 +258,14 @@ def _deal(key: jax.Array, m: int, other_m: int) -> Deal:
 @dispatch("sizes", "n_resamples")
 def _null(
     key: jax.Array,
-    terms: jax.Array,
-    scale: search.Scale,
-    observed: jax.Array,
+    examined: tuple[jax.Array, search.Scale, jax.Array],
     n_chosen: jax.Array,
     n_moving: jax.Array,
     sizes: tuple[int, ...],
     n_resamples: int,
 ) -> tuple[jax.Array, jax.Array]:
+    terms, scale, observed = examined
+
     def draw_scores(key: jax.Array) -> jax.Array:
         words = random_subset(key, n_moving, n_chosen, len(terms) // 32)
         chosen = (words[:, None] >> jnp.arange(32, dtype=np.uint32)[None]) & 1

@@ -25,7 +25,7 @@ from jdistest.kernels.views import Family, Search, _descent
 
 # Each step's share of its view's level, and the kernel's width. They were tuned on the continuous
 # panel and the dependent pairs of scripts/calibrations/twosample.py.
-KERNEL_PATH = {1: 0.3, 4**3: 0.15, 4**5: 0.1, 4**7: 0.25, 4**9: 0.2}
+KERNEL_PATH = {1: 0.3, 4**3: 0.15, 4**5: 0.1, 4**7: 0.25, 4**8: 0.2}
 COLUMN_PATH = {1: 0.45, 2**5: 0.25, 2**9: 0.12, 2**13: 0.1, 2**17: 0.08}
 SQUARED_WIDTH = 0.25  # for each column
 TIE = 1e-3  # evidence this close is the same sum, taken in another order or precision
@@ -86,13 +86,31 @@ def kernel_view(
     return Family(spectrum.eigenvalues[None], weights, shares, steps.astype(np.int32)), spectrum
 
 
-def turning(spectrum: Spectrum, scores: AnyArray) -> AnyArray:
-    """Zero for each step, with the part of its statistic's derivative that comes from the turning
-    of the eigenvectors."""
-    across = spectrum._replace(drift=spectrum.drift - xp.diag(xp.diag(spectrum.drift)))
-    fit = across.fit(stop_gradient(scores), np.array(list(KERNEL_PATH), np.int32))
-    squares = xp.square(fit).sum(axis=1)
-    return squares - stop_gradient(squares)
+def turning(spectrum: Spectrum | None, rows: AnyArray) -> AnyArray:
+    """Zero for each row of scores and each step. It has the part of their statistics' derivative
+    that comes from the turning of the eigenvectors."""
+    if spectrum is None or spectrum.drift is None:
+        return np.zeros((len(rows), 1), rows.dtype)
+    across = spectrum.drift - xp.diag(xp.diag(spectrum.drift))
+    return _turning(stop_gradient(spectrum.eigenvalues), across, stop_gradient(rows))
+
+
+@jax.custom_jvp
+def _turning(eigenvalues: jax.Array, drift: jax.Array, rows: jax.Array) -> jax.Array:
+    return xp.tile(0 * drift[0, 0] * rows[:, :1], (1, len(KERNEL_PATH)))
+
+
+@_turning.defjvp
+def _turning_slope(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    (eigenvalues, drift, rows), steps = primals, np.array(list(KERNEL_PATH), np.int32)
+
+    def slope(scores: jax.Array) -> jax.Array:
+        def statistics(drift: jax.Array) -> jax.Array:
+            return xp.square(Spectrum(eigenvalues, None, drift, 1).fit(scores, steps)).sum(axis=1)
+
+        return jax.jvp(statistics, (drift,), (tangents[1],))[1]
+
+    return _turning(*primals), jax.vmap(slope)(rows)
 
 
 def diagonal(family: Family, spectrum: Spectrum | None, rows: AnyArray) -> AnyArray:
@@ -100,10 +118,7 @@ def diagonal(family: Family, spectrum: Spectrum | None, rows: AnyArray) -> AnyAr
 
     Unless that is taken off, a kernel's landmarks and outliers make it the bulk of the noise.
     """
-    own = matmul(xp.square(rows), family.weights[0].T)
-    if spectrum is None or spectrum.drift is None:
-        return own
-    return own + jax.vmap(turning, (None, 0))(spectrum, rows)
+    return matmul(xp.square(rows), family.weights[0].T) + turning(spectrum, rows)
 
 
 def with_share(family: Family, share: float) -> Family:
@@ -116,7 +131,7 @@ def moments(family: Family, n: int) -> AnyArray:
     and cubes over all ``n - 1`` directions, on which the squared scores have a fixed total."""
     first, second, third = ((family.weights**power).sum(axis=-1) for power in (1, 2, 3))
     mean = first / (n - 1)
-    squares = xp.maximum(second - first * mean, 1e-3 * second)
+    squares = xp.maximum(second - first * mean, second / 16)  # else rounding, once all is fitted
     return xp.stack([first, squares, third - 3 * second * mean + 2 * first * mean**2])
 
 

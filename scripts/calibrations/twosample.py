@@ -118,7 +118,7 @@ def one_column() -> Iterator[str]:
         smirnov = _power([stats.ks_2samp(*pair).pvalue for pair in pairs])
         darling = _power([stats.anderson_ksamp(pair, variant="midrank").pvalue for pair in pairs])
         ours = _power(_measured(jd.closeness_test, pairs))
-        yield f"{name}: {ours:.2f}, Kolmogorov-Smirnov {smirnov:.2f}, Anderson-Darling {darling:.2f}"
+        yield f"{name}: {ours:.2f}, KS {smirnov:.2f}, Anderson-Darling {darling:.2f}"
 
 
 def dependent_measurements() -> Iterator[str]:

@@ -105,7 +105,7 @@ def paired_order_statistic(table):
 
 
 def descent_matrices(gram, steps):
-    """``W`` with ``|f_t|² = yᵀ W y`` after each number of plain descent steps, beside a constant."""
+    """``W`` with ``|f_t|² = yᵀ W y`` after each number of descent steps, beside a constant."""
     n = len(gram)
     centre = np.eye(n) - 1 / n
     left = np.eye(n) - centre @ gram @ centre / np.trace(gram)

@@ -1,0 +1,117 @@
+"""Scenarios of measurements. With ``amplitude = 0`` each one's null hypothesis is true."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal, Self
+
+import jax
+import jax.numpy as jnp
+from pydantic import Field, model_validator
+
+from jdistest.core.points import Points
+from jdistest.simulate.scenarios import MAX_CELLS, Scenario
+
+BUMP_CENTRE, BUMP_WIDTH = 0.5, 0.05
+BLOB_SPACING = 10
+Change = Literal["shift", "spread", "tails", "bump"]
+
+
+class _Normal(Scenario):
+    """Standard normal draws, of which one column is changed by ``amplitude``."""
+
+    change: Literal[Change, "scale", "correlation", "blobs"] = "shift"
+    amplitude: float = Field(0.0, ge=0)
+
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        if self.change in ("tails", "bump", "correlation", "blobs") and self.amplitude > 1:
+            raise ValueError(f"amplitude = {self.amplitude} must be at most 1 for {self.change}.")
+        return self
+
+    def _rows(self, key: jax.Array, size: int, columns: int, amplitude: float) -> jax.Array:
+        return _changed(key, amplitude, self.change, (size, columns))
+
+
+class Measurements(_Normal):
+    """One sample, whose reference is the standard normal distribution."""
+
+    gives: ClassVar[str] = "one sample of measurements"
+    change: Change = "shift"
+
+    @property
+    def reference(self) -> Any:
+        from scipy import stats
+
+        return stats.norm()
+
+    def draw(self, key: jax.Array, shared_key: jax.Array) -> Any:
+        return self._rows(key, self.samples, 1, self.amplitude)[:, 0]
+
+
+class TwoMeasurements(_Normal):
+    """One sample that is changed and one that is not."""
+
+    gives: ClassVar[str] = "two samples of measurements"
+    columns: int = Field(1, ge=1, le=4096)
+    other_samples: int | None = Field(None, ge=1)
+
+    @model_validator(mode="after")
+    def _listable(self) -> Self:
+        if self.change in ("correlation", "blobs") and self.columns < 2:
+            raise ValueError(f"change = {self.change!r} needs columns = 2 or more.")
+        if max(self.samples, self.other_samples or 0) * self.columns > MAX_CELLS:
+            raise ValueError(f"samples times columns must be at most {MAX_CELLS:,}.")
+        return self
+
+    def draw(self, key: jax.Array, shared_key: jax.Array) -> Any:
+        first, second = jax.random.split(key)
+        other = self._rows(second, self.other_samples or self.samples, self.columns, 0.0)
+        return Points(self._rows(first, self.samples, self.columns, self.amplitude)), Points(other)
+
+
+class PairedMeasurements(Scenario):
+    """A uniform x and a ``shape`` of it in standard normal noise; a ring has noise in both."""
+
+    gives: ClassVar[str] = "pairs of measurements"
+    shape: Literal["line", "parabola", "sine", "ring", "fan"] = "line"
+    amplitude: float = 0.0
+
+    def draw(self, key: jax.Array, shared_key: jax.Array) -> Any:
+        return tuple(map(Points, _paired(key, self.amplitude, self.shape, self.samples)))
+
+
+# As an argument and not a constant, the amplitude can vary over a grid that compiles once.
+@jax.jit(static_argnames=("change", "shape"))
+def _changed(key: jax.Array, amplitude: float, change: str, shape: tuple[int, int]) -> jax.Array:
+    keys = jax.random.split(key, 3)
+    rows = jax.random.normal(keys[0], shape)
+    first, is_changed = rows[:, 0], jax.random.uniform(keys[1], shape[:1]) < amplitude
+    if change == "scale":
+        return rows * (1 + amplitude)
+    if change in ("correlation", "blobs"):
+        rows = rows.at[:, 0].set(amplitude * rows[:, 1] + jnp.sqrt(1 - amplitude**2) * first)
+        centres = BLOB_SPACING * jax.random.randint(keys[2], (len(rows), 2), 0, 3).astype(float)
+        return rows.at[:, :2].add(centres) if change == "blobs" else rows
+    columns: dict[str, Callable[[], jax.Array]] = {
+        "shift": lambda: first + amplitude,
+        "spread": lambda: first * (1 + amplitude),
+        "tails": lambda: jnp.where(is_changed, jax.random.t(keys[2], 3, first.shape), first),
+        "bump": lambda: jnp.where(is_changed, BUMP_CENTRE + BUMP_WIDTH * first, first),
+    }
+    return rows.at[:, 0].set(columns[change]())
+
+
+@jax.jit(static_argnames=("shape", "size"))
+def _paired(key: jax.Array, amplitude: float, shape: str, size: int) -> tuple[jax.Array, jax.Array]:
+    keys = jax.random.split(key)
+    x, noise = (
+        jax.random.uniform(keys[0], (size,), minval=-1),
+        jax.random.normal(keys[1], (2, size)),
+    )
+    if shape == "ring":
+        return noise[0] + amplitude * jnp.cos(jnp.pi * x), noise[1] + amplitude * jnp.sin(
+            jnp.pi * x
+        )
+    if shape == "fan":
+        return x, (1 + amplitude * x) * noise[0]
+    curves = {"line": x, "parabola": x**2, "sine": jnp.sin(4 * jnp.pi * x)}
+    return x, amplitude * curves[shape] + noise[0]
