@@ -46,14 +46,8 @@ def identity(
 
     known = run.inputs.reference(reference, column)
     data = run.inputs.tally_against(file, column, count_column, [known])
-    result = jd.identity_test(
-        data,
-        known,
-        key=run.seed,
-        tolerance=tolerance,
-        n_resamples=n_resamples,
-        resolution=resolution,
-    )
+    allowed: dict[str, Any] = {"tolerance": tolerance, "resolution": resolution}
+    result = jd.identity_test(data, known, key=run.seed, n_resamples=n_resamples, **allowed)
     if is_continuous(known):
 
         def picture(axis: Any) -> Any:

@@ -8,6 +8,7 @@ from matplotlib.axis import Axis
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.patches import Rectangle
 
+from jdistest.core.execution import to_numpy
 from jdistest.core.numerics import spaced
 from jdistest.core.points import Column, Columns
 from jdistest.plots.canvas import ACCENT, DATA, GUIDE, MODEL, legend, literal, prepared, require_one
@@ -31,7 +32,9 @@ def differences(
     """
     tables = _checked(result, read_samples(data, other))
     columns, (first, second) = tables[0].columns, map(int, np.asarray(result.leading_columns))
-    styles = [{"color": c, "label": literal(g)} for c, g in zip((DATA, MODEL), groups, strict=True)]
+    styles: list[dict[str, Any]] = [
+        {"color": c, "label": literal(g)} for c, g in zip((DATA, MODEL), groups, strict=True)
+    ]
     title = f"{result.method} ({result.pvalue_text()})"
     if result.rejects() and not result.explanation.entries("over") and first != second:
         axis = prepared(axis, title, columns[first].name, columns[second].name)
@@ -84,7 +87,7 @@ def _checked(result: MeasuredResult, tables: list[Columns]) -> list[Columns]:
 
 def _boxes(result: MeasuredResult, words: tuple[Any, ...]) -> list[tuple[str, Any, np.ndarray]]:
     """The leading regions, as a row of bounds for each of their columns."""
-    regions = result.explanation
+    regions = to_numpy(result.explanation)
     places = [int(each) for each in (regions.over.code[0], regions.partners[0]) if each >= 0]
     origins = np.array([[regions.origins[place]] for place in places])
     margins = np.array([[-0.5, 0.5] if regions.columns[j].levels else [0, 0] for j in places])

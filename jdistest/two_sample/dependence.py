@@ -258,7 +258,7 @@ def _kurtosis(rows: AnyArray) -> AnyArray:
 def _null(
     key: jax.Array,
     examined: tuple[jax.Array, search.Scale, jax.Array],
-    n_moving: jax.Array,
+    n_moving: AnyArray,
     sizes: tuple[int, ...],
     n_resamples: int,
 ) -> tuple[jax.Array, jax.Array]:

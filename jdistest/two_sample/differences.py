@@ -259,8 +259,8 @@ def _deal(key: jax.Array, m: int, other_m: int) -> Deal:
 def _null(
     key: jax.Array,
     examined: tuple[jax.Array, search.Scale, jax.Array],
-    n_chosen: jax.Array,
-    n_moving: jax.Array,
+    n_chosen: AnyArray,
+    n_moving: AnyArray,
     sizes: tuple[int, ...],
     n_resamples: int,
 ) -> tuple[jax.Array, jax.Array]:

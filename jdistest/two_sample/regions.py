@@ -208,13 +208,13 @@ def conclude(
     **fields: Any,
 ) -> MeasuredResult:
     """From the views' p-values, and each departure's best evidence in data and resamples."""
-    best, n_resamples = null.max(axis=1), len(null)
+    best, n_resamples = xp.logaddexp(0, null.max(axis=1)), len(null)
     beaten = (null >= tied_with(stop_gradient(evidence))[None]).sum(axis=0)
     found = Calibrated(
         pvalue=pvalues.min(),
         marginals=as_float(1 + beaten) / (n_resamples + 1),
         leading=xp.argmax(evidence).astype(np.int32),
-        statistic=as_float(evidence.max()),
+        statistic=as_float(xp.logaddexp(0, evidence.max())),  # roughly -log p, and positive
         null_quantiles=xp.sort(best)[spaced(n_resamples, 2 * N_QUANTILES + 1)[1::2]],
     )
     result = MeasuredResult.of(found, departures, n_resamples=n_resamples, **fields)

@@ -7,7 +7,7 @@ _rng = np.random.default_rng(7)
 # One data set of each case is sparse and one is dense, so that both samplers are compared.
 _SPARSE, _DENSE = _rng.integers(40, size=(2, 60)), _rng.integers(3, size=(2, 60))
 _COUNTS = np.array([[[9, 4, 1], [3, 8, 0]], [[5100, 2950, 1460], [5000, 3050, 1400]]])
-_FIRST, _SECOND = _rng.normal(size=(2, 2, 40, 2)).astype(np.float32)
+_FIRST, _SECOND = _rng.random((2, 2, 40, 2), np.float32)
 _FEW = {"key": 0, "n_resamples": 99}
 
 CASES = [
@@ -24,12 +24,12 @@ CASES = [
     Case(
         "closeness_test:measurements",
         lambda a, b: jd.closeness_test(jd.Points(a), jd.Points(b), **_FEW),
-        (_FIRST, _SECOND[:, :30] + np.float32([[[0, 0]], [[0, 1.5]]])),
+        (_FIRST, _SECOND[:, :30] + np.float32([[[0, 0]], [[0, 0.4]]])),
     ),
     Case(
         "independence_test:measurements",
         lambda x, y: jd.independence_test(jd.Points(x), y, **_FEW),
-        (_FIRST, _SECOND[..., 0] + _FIRST[..., 1] * np.float32([[0], [2]])),
+        (_FIRST, np.stack([_SECOND[0, :, 0], (_FIRST[1, :, 1] + _SECOND[1, :, 0] / 3) % 1])),
     ),
     Case(
         "closeness_test:kernel",

@@ -41,7 +41,7 @@ def test_closeness_names_the_column_that_differs(fields):
 
 
 def test_independence_takes_measurements_beside_labels(fields):
-    result, plot = fields("independence --x dose --x day --y rash")
+    result, plot = fields("independence --x dose --x pulse --y rash")
     assert [name for name, p in result["column_pvalues"].items() if p <= 0.05] == ["dose", "rash"]
     assert "too many" in plot
     assert fields("independence --x arm --y pulse")[0]["pvalue"] < 0.01

@@ -46,7 +46,7 @@ def test_pvalues_match_the_enumeration(rng):
     paired = [independence(pooled[:4], np.array(each)) for each in itertools.permutations(y[:4])]
     for results in (found, paired):
         values, pvalues = np.array([(each.statistic, each.pvalue) for each in results]).T
-        wanted = (values[None] >= values[:, None] - 1e-3).mean(axis=1)
+        wanted = (values[None] >= values[:, None] * (1 - 1e-3)).mean(axis=1)
         np.testing.assert_allclose(pvalues, wanted, atol=0.1)
 
 
