@@ -1,8 +1,9 @@
 """Train a deep kernel on half of two samples, and test on the other half.
 
-The samples have 20 columns, and differ only in their spread along one oblique direction. Gradient
-ascent on the test's statistic finds that direction, which pays for the half of the rows that it
-uses up. The p-value stays exact, because the rows that are tested had no part in the training.
+The samples have 10 columns with the same means and covariances, but along one oblique direction the
+second has two humps. Gradient ascent on the test's statistic finds that direction, which pays for
+the half of the rows that it uses up. The p-value stays exact, because the rows that are tested had
+no part in the training.
 
     python examples/train_deep_kernel.py
 """
@@ -13,9 +14,8 @@ import numpy as np
 
 import jdistest as jd
 
-ROWS, COLUMNS, HIDDEN = 1000, 20, 4
-ASCENT_STEPS, LEARNING_RATE = 60, 0.15
-BATCH = 100  # rows of each sample in one step
+ROWS, COLUMNS, HIDDEN = 600, 10, 2
+ASCENT_STEPS, LEARNING_RATE = 40, 0.25
 
 
 def network(params, x):
@@ -25,9 +25,8 @@ def network(params, x):
 @jax.jit
 def train(key, data, other):
     def evidence(params, key):
-        rows = jax.random.choice(key, len(data), (BATCH,), replace=False)
         kernel = jd.kernels.Transformed(network, params, jd.kernels.Gaussian(1.0))
-        samples = jd.Points(data[rows]), jd.Points(other[rows])
+        samples = jd.Points(data), jd.Points(other)
         return jd.closeness_test(*samples, kernel=kernel, key=key, n_resamples=19).statistic
 
     def ascend(params, key):
@@ -40,17 +39,19 @@ def train(key, data, other):
     return jax.lax.scan(ascend, start, jax.random.split(key, ASCENT_STEPS))[0]
 
 
-def draw(rng, stretch):
+def draw(rng):
     direction = np.linalg.qr(rng.normal(size=(COLUMNS, 1)))[0]
     data, other = rng.normal(size=(2, ROWS, COLUMNS))
-    return data, other + (stretch - 1) * other @ direction @ direction.T
+    along = other @ direction
+    humps = 0.98 * rng.choice([-1, 1], along.shape) + 0.2 * along
+    return data, other + (humps - along) @ direction.T
 
 
-def study(trials=20, stretch=0.6):
+def study(trials=20):
     """How often each test rejects: the default on all rows, and the trained kernel on half."""
     rng, half, outcomes = np.random.default_rng(0), ROWS // 2, []
     for seed in range(trials):
-        data, other = draw(rng, stretch)
+        data, other = draw(rng)
         kernel = jd.kernels.Transformed(
             network, train(jax.random.key(seed), data[:half], other[:half])
         )

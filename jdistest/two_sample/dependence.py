@@ -152,13 +152,7 @@ def _products(
     most = [
         min(max(WIDTH, *each), MAX_WIDTH) if len(each) <= MAX_DETAILED else 2 for each in levels
     ]
-    widths, n_pairs = list(most), math.prod(counts)
-    while (
-        n_pairs * math.prod(widths) > (SCORES if max(widths) > 2 else MAX_SCORES)
-        and max(widths) > 1
-    ):
-        widest = int(np.argmax(np.multiply(widths, np.sqrt(counts)) * np.greater(widths, 1)))
-        widths[widest] //= 2
+    widths, n_pairs = _affordable(most, counts), math.prod(counts)
     is_default = all(kernel is None for kernel in kernels)
     in_pairs = is_default and n_pairs <= MAX_SCORES
 
@@ -173,7 +167,7 @@ def _products(
             def some(at: slice) -> tuple[Family, AnyArray]:
                 places = None if position is None else position[:, at]
                 family, rows = search.column_view(places, score[:, at], is_factor[at], width)
-                return family, as_float(rows)
+                return family, rows.astype(score.dtype)
 
             return Part(*measurements.by_columns(some, len(score) * width, counts[side]))
 
@@ -185,6 +179,15 @@ def _products(
     kinds = (PAIR, JOINT if is_default else KERNEL)
     pairs = zip(kinds, parts(0), parts(1), strict=True)
     return {kind: (left, right) for kind, left, right in pairs if left and right}
+
+
+def _affordable(widths: list[int], counts: list[int]) -> list[int]:
+    """Each side's directions for a column. The spread, which is the second, is the last to go."""
+    widths = list(widths)
+    for least, budget in [(2, SCORES), (1, MAX_SCORES)]:
+        while max(widths) > least and math.prod(widths + counts) > budget:
+            widths[int(np.argmax(widths))] = max(least, max(widths) // 2)
+    return widths
 
 
 def _of_kernel(kernel: Kernel | None, values: AnyArray, rank: int) -> Part:
@@ -240,17 +243,21 @@ def _meetings(left: AnyArray, right: AnyArray, order: AnyArray, size: int) -> An
     n_blocks = n // size + 1
 
     def dealt(rows: AnyArray) -> AnyArray:
-        return pad(xp.take(rows.swapaxes(1, 2), order, 2), n_blocks * size).reshape(-1, size)
+        rows = xp.take(as_float(rows).swapaxes(1, 2), order, 2)
+        return pad(rows, n_blocks * size).reshape(-1, size)
 
-    across = dealt(right).T
-    table = measurements.by_columns(lambda at: matmul(dealt(left[at]), across), n * height, n_left)
+    def against(many: AnyArray, few: AnyArray) -> AnyArray:
+        across, cells = dealt(few).T, many[0].size
+        return measurements.by_columns(lambda at: matmul(dealt(many[at]), across), cells, len(many))
+
+    table = against(left, right) if left.size >= right.size else against(right, left).T
     table = table.reshape(n_left, height, n_blocks, n_right, width, n_blocks)
     return table.transpose(2, 5, 0, 3, 1, 4).reshape(n_blocks, n_blocks, -1)
 
 
 def _kurtosis(rows: AnyArray) -> AnyArray:
     return measurements.by_columns(
-        lambda at: search.excess_kurtosis(rows[at], 1), rows.shape[1], len(rows)
+        lambda at: search.excess_kurtosis(as_float(rows[at]), 1), rows.shape[1], len(rows)
     )
 
 

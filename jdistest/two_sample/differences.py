@@ -156,8 +156,12 @@ def _default_views(
     position, score = measurements.coordinates(samples, is_factor, positions=d <= MAX_DETAILED)
     share = smaller / n
     label_kurtosis = max(1 / (share * (1 - share)) - 6, 0)
-    radius = [xp.sqrt(xp.einsum("ij->i", xp.square(score))[:, None] + 1e-6)] * (d > 1)
-    radius = [measurements.coordinates([each], (False,), positions=True) for each in radius]
+    radius = []  # its position and score, if there are columns to join
+    if d > 1:
+        squares = measurements.row_sums(lambda part, _: xp.square(part).sum(axis=1), score)
+        radius = [
+            measurements.coordinates([xp.sqrt(squares + 1e-6)[:, None]], (False,), positions=True)
+        ]
 
     if position is None:
 

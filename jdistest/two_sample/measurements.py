@@ -9,12 +9,13 @@ import numpy as np
 from jdistest.core.checks import numeric
 from jdistest.core.data import Counts, Labels, factorize
 from jdistest.core.execution import AnyArray, to_numpy, xp
-from jdistest.core.numerics import as_float
+from jdistest.core.numerics import as_float, float_dtype
 from jdistest.core.points import Column, Columns, Points, read_columns
 from jdistest.kernels.basis import positions_and_scores
 
 LEAST_ROWS = 3
-CHUNK_CELLS = 2**22  # columns are worked on a few at a time
+CHUNK_CELLS = 2**21  # columns are worked on a few at a time
+HUGE_CELLS = 2**26  # so many scores are kept in 16 bits; any rounding gives a valid test
 FAR = 1000  # ranges from zero, beyond which float32 would blur a column
 
 
@@ -132,14 +133,23 @@ def by_columns(function: Callable[[slice], Any], n_rows: int, n_columns: int) ->
     return jax.tree.map(lambda *leaves: xp.concatenate(leaves), *parts) if parts[1:] else parts[0]
 
 
+def row_sums(function: Callable[[AnyArray, slice], AnyArray], table: AnyArray) -> AnyArray:
+    """The total of ``function(some columns, which)``, which gives a number for each row."""
+    parts = by_columns(lambda at: function(table[:, at].astype(float), at)[None], *table.shape)
+    return parts.sum(axis=0)
+
+
 def coordinates(
     tables: list[AnyArray], is_factor: tuple[bool, ...], *, positions: bool
 ) -> tuple[AnyArray | None, AnyArray]:
     """The positions, if wanted, and the scores of the tables' pooled rows, each ``(n, d)``."""
+    n, d = sum(map(len, tables)), len(is_factor)
+    is_huge = n * d > HUGE_CELLS and not positions and isinstance(tables[0], np.ndarray)
+    dtype = np.float16 if is_huge else float_dtype()
 
     def of(columns: slice) -> tuple[AnyArray | None, AnyArray]:
         pooled = xp.concatenate([table[:, columns].astype(float) for table in tables])
         position, score = xp.split(positions_and_scores(pooled, is_factor[columns]).T, 2)
-        return as_float(position) if positions else None, as_float(score)
+        return as_float(position) if positions else None, score.astype(dtype)
 
-    return jax.tree.map(xp.transpose, by_columns(of, sum(map(len, tables)), len(is_factor)))
+    return jax.tree.map(xp.transpose, by_columns(of, n, d))

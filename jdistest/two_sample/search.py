@@ -22,6 +22,7 @@ from jdistest.kernels.families import Kernel
 from jdistest.kernels.low_rank import low_rank_spectrum, sorted_rows
 from jdistest.kernels.spectrum import NullSpace, Spectrum, dense_spectrum, shrinkage
 from jdistest.kernels.views import Family, Search, _descent
+from jdistest.two_sample.measurements import row_sums
 
 # Each step's share of its view's level, and the kernel's width. They were tuned on the continuous
 # panel and the dependent pairs of scripts/calibrations/twosample.py.
@@ -35,6 +36,7 @@ class Cauchy(Kernel):
     """``1 / (1 + r²)``, a mixture of Gaussian kernels of all widths, by one matrix product."""
 
     def between(self, left: AnyArray, right: AnyArray) -> AnyArray:
+        left, right = as_float(left), as_float(right)
         squares = xp.square(left).sum(axis=1)[:, None] + xp.square(right).sum(axis=1)[None]
         return 1 / (1 + (squares - 2 * matmul(left, right.T)) / (SQUARED_WIDTH * left.shape[1]))
 
@@ -79,7 +81,9 @@ def kernel_view(
         spectrum = dense_spectrum(kernel, points, intercept(n), size=bucket(n, 32))
     else:
         # The order is that of x, so that the landmarks stay put while a kernel is trained.
-        order = sorted_rows(points if points.shape[1] == 1 else x - x.min(axis=0, keepdims=True))
+        slopes = np.sqrt(np.arange(x.shape[1]) + np.pi)
+        keys = row_sums(lambda part, at: matmul(part - part.min(0)[None], slopes[at]), x)
+        order = sorted_rows(points if points.shape[1] == 1 else keys[:, None])
         spectrum = low_rank_spectrum(kernel, points, intercept(n), order, size=bucket(n), rank=rank)
     steps, shares = (np.array([list(each)]) for each in (KERNEL_PATH, KERNEL_PATH.values()))
     weights = shrinkage(spectrum.eigenvalues, steps) ** 2

@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from scipy import stats
 
 import jdistest as jd
 from scripts.harness import peak_gigabytes, seconds
-from tests.reference.twosample import zipf
+from tests.reference.twosample import energy_pvalue, zipf
 
 
 def _scipy(table: np.ndarray) -> float:
@@ -37,6 +38,35 @@ def against_scipy() -> Iterator[str]:
     u, v = rng.integers(80, size=(2, 500))
     ours = seconds(lambda: jd.independence_test(u, v, key=0))
     yield line("independence, 80 x 80 labels, 500 pairs", ours, stats.contingency.crosstab(u, v)[1])
+
+
+def against_energy() -> Iterator[str]:
+    """2,000 against 2,000 draws in 10 columns, beside a vectorised NumPy energy test."""
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(2, 2000, 10))
+    for count in (499, 9999):
+        ours = seconds(
+            partial(jd.closeness_test, jd.Points(a), jd.Points(b), key=0, n_resamples=count)
+        )
+        theirs = seconds(partial(energy_pvalue, rng, a, b, count), repeats=1, warm_up=False)
+        yield f"{count:,} resamples: {ours:.3f} s, energy {theirs:.3f} s, ratio {theirs / ours:.1f}"
+
+
+def _measurements(test: str, rows: int, columns: int) -> None:
+    samples = np.random.default_rng(0).standard_normal((2, rows, columns), np.float32)
+    assert 0 < getattr(jd, test)(*map(jd.Points, samples), key=0).pvalue <= 1
+
+
+def largest_measurements() -> Iterator[str]:
+    """A whole process, with its input in float32 and 9,999 resamples."""
+    for test in ("closeness_test", "independence_test"):
+        for rows, columns in [(250_000, 1), (1_000_000, 1), (25_000, 768), (100_000, 768)]:
+            start = time.perf_counter()
+            memory = peak_gigabytes(_measurements, test, rows, columns) - 8 * rows * columns / 1e9
+            yield (
+                f"{test}, twice {rows:,} rows of {columns}: {time.perf_counter() - start:.1f} s, "
+                f"{memory:.2f} GB beyond the input"
+            )
 
 
 def _large(name: str) -> None:

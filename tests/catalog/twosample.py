@@ -33,8 +33,10 @@ CASES = [
     ),
     Case(
         "closeness_test:kernel",
-        lambda a, b, width: jd.closeness_test(a, b, kernel=jd.kernels.Laplace(width), **_FEW),
-        (_FIRST[..., 0], _SECOND[..., 0], np.float32([0.5, 2])),
+        lambda a, b, width: jd.closeness_test(
+            jd.Points(a), jd.Points(b), kernel=jd.kernels.Laplace(width), **_FEW
+        ),
+        (_FIRST, _SECOND, np.float32([0.5, 2])),
     ),
     Case(
         "tv_distance",
