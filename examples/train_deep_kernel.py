@@ -1,9 +1,8 @@
 """Train a deep kernel on half of two samples, and test on the other half.
 
-The samples have 10 columns with the same means and covariances, but along one oblique direction the
-second has two humps. Gradient ascent on the test's statistic finds that direction, which pays for
-the half of the rows that it uses up. The p-value stays exact, because the rows that are tested had
-no part in the training.
+The samples have 30 columns, and differ only in their spread along one oblique direction. Gradient
+ascent on the test's statistic finds that direction, which pays for the half of the rows that it
+uses up. The p-value stays exact, because the rows that are tested had no part in the training.
 
     python examples/train_deep_kernel.py
 """
@@ -14,8 +13,9 @@ import numpy as np
 
 import jdistest as jd
 
-ROWS, COLUMNS, HIDDEN = 600, 10, 2
-ASCENT_STEPS, LEARNING_RATE = 40, 0.25
+ROWS, COLUMNS, HIDDEN = 1000, 30, 2
+STRETCH = 1.35
+ASCENT_STEPS, LEARNING_RATE = 25, 0.2
 
 
 def network(params, x):
@@ -34,7 +34,7 @@ def train(key, data, other):
         length = jnp.sqrt(sum((each**2).sum() for each in slope.values())) + 1e-9
         return jax.tree.map(lambda p, s: p + LEARNING_RATE * s / length, params, slope), None
 
-    inner = jax.random.normal(key, (COLUMNS, HIDDEN)) / (2 * COLUMNS**0.5)
+    inner = jax.random.normal(key, (COLUMNS, HIDDEN)) / (3 * COLUMNS**0.5)
     start = {"inner": inner, "outer": jnp.eye(HIDDEN)}
     return jax.lax.scan(ascend, start, jax.random.split(key, ASCENT_STEPS))[0]
 
@@ -42,9 +42,7 @@ def train(key, data, other):
 def draw(rng):
     direction = np.linalg.qr(rng.normal(size=(COLUMNS, 1)))[0]
     data, other = rng.normal(size=(2, ROWS, COLUMNS))
-    along = other @ direction
-    humps = 0.98 * rng.choice([-1, 1], along.shape) + 0.2 * along
-    return data, other + (humps - along) @ direction.T
+    return data, other + (STRETCH - 1) * other @ direction @ direction.T
 
 
 def study(trials=20):

@@ -154,15 +154,15 @@ class Scale(NamedTuple):
 
     search: Search
     mean: AnyArray
-    slope: AnyArray  # of the chi-square over its degrees of freedom
-    variance: AnyArray  # of that ratio's cube root, which is nearly normal (Wilson and Hilferty)
+    spread: AnyArray
+    skew: AnyArray  # the chi-square's standard deviation over its mean
 
     @classmethod
     def of(cls, families: list[Family], their_moments: list[AnyArray]) -> "Scale":
         mean, squares, cubes = xp.hstack([each.reshape(3, -1) for each in their_moments])
         squares = xp.maximum(squares, 1e-10)
-        skew = xp.clip(cubes / squares / xp.sqrt(squares), 0.02, 1)  # 1 / sqrt(degrees of freedom)
-        scale = cls(Search(tuple(families)), mean, skew / xp.sqrt(squares), 2 / 9 * skew**2)
+        skew = 2**0.5 * xp.clip(cubes / squares / xp.sqrt(squares), 0.02, 1)
+        scale = cls(Search(tuple(families)), mean, xp.sqrt(2 * squares), skew)
         return jax.tree.map(as_float, scale)
 
     def statistics(self, scores: AnyArray) -> AnyArray:
@@ -172,9 +172,11 @@ class Scale(NamedTuple):
         return sums - xp.pad(excess, (len(sums) - len(excess), 0))
 
     def evidence(self, statistics: AnyArray) -> AnyArray:
-        """The best of each view."""
-        ratio = xp.maximum(1 + (statistics - self.mean) * self.slope, 1e-3)
-        z = (xp.expm1(xp.log(ratio) / 3) + self.variance) / xp.sqrt(self.variance)
+        """The best of each view. The signed root of the deviance, moved a little, is normal."""
+        excess = xp.maximum((statistics - self.mean) / self.spread * self.skew, -0.999)
+        far = xp.where(abs(excess) > 0.01, excess, 1)
+        bend = xp.where(abs(excess) > 0.01, 2 * (far - xp.log1p(far)) / far**2, 1 - excess / 1.5)
+        z = excess * xp.sqrt(bend) / self.skew + self.skew / 4
         return self.search.best_by_view(z * abs(z) / 2 + xp.log(self.search.flat("shares")))
 
 
