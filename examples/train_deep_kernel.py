@@ -1,6 +1,6 @@
 """Train a deep kernel on half of two samples, and test on the other half.
 
-The samples have 30 columns, and differ only in their spread along one oblique direction. Gradient
+The samples have 20 columns, and differ only in their spread along one oblique direction. Gradient
 ascent on the test's statistic finds that direction, which pays for the half of the rows that it
 uses up. The p-value stays exact, because the rows that are tested had no part in the training.
 
@@ -13,8 +13,8 @@ import numpy as np
 
 import jdistest as jd
 
-ROWS, COLUMNS, HIDDEN = 1000, 30, 2
-STRETCH = 1.35
+ROWS, COLUMNS, HIDDEN = 1000, 20, 2
+STRETCH = 1.6
 ASCENT_STEPS, LEARNING_RATE = 25, 0.2
 
 
@@ -23,9 +23,9 @@ def network(params, x):
 
 
 @jax.jit
-def train(key, data, other):
+def train(key, start, data, other):
     def evidence(params, key):
-        kernel = jd.kernels.Transformed(network, params, jd.kernels.Gaussian(1.0))
+        kernel = jd.kernels.Transformed(network, params)
         samples = jd.Points(data), jd.Points(other)
         return jd.closeness_test(*samples, kernel=kernel, key=key, n_resamples=19).statistic
 
@@ -34,8 +34,6 @@ def train(key, data, other):
         length = jnp.sqrt(sum((each**2).sum() for each in slope.values())) + 1e-9
         return jax.tree.map(lambda p, s: p + LEARNING_RATE * s / length, params, slope), None
 
-    inner = jax.random.normal(key, (COLUMNS, HIDDEN)) / (3 * COLUMNS**0.5)
-    start = {"inner": inner, "outer": jnp.eye(HIDDEN)}
     return jax.lax.scan(ascend, start, jax.random.split(key, ASCENT_STEPS))[0]
 
 
@@ -45,23 +43,26 @@ def draw(rng):
     return data, other + (STRETCH - 1) * other @ direction @ direction.T
 
 
+def rejects(params, data, other, key):
+    kernel = jd.kernels.Transformed(network, params)
+    samples = jd.Points(data), jd.Points(other)
+    return jd.closeness_test(*samples, kernel=kernel, key=key, n_resamples=499).rejects()
+
+
 def study(trials=20):
-    """How often each test rejects: the default on all rows, and the trained kernel on half."""
+    """How often the kernel rejects: untrained on all rows, and trained on the half held out."""
     rng, half, outcomes = np.random.default_rng(0), ROWS // 2, []
-    for seed in range(trials):
+    for key in jax.random.split(jax.random.key(0), trials):
         data, other = draw(rng)
-        kernel = jd.kernels.Transformed(
-            network, train(jax.random.key(seed), data[:half], other[:half])
-        )
-        options = {"key": seed, "n_resamples": 499}
-        default = jd.closeness_test(jd.Points(data), jd.Points(other), **options)
-        held_out = jd.Points(data[half:]), jd.Points(other[half:])
-        trained = jd.closeness_test(*held_out, kernel=kernel, **options)
-        outcomes.append([default.rejects(), trained.rejects()])
+        inner = rng.normal(size=(COLUMNS, HIDDEN)) / (3 * COLUMNS**0.5)
+        start = {"inner": inner, "outer": np.eye(HIDDEN)}
+        params = train(key, start, data[:half], other[:half])
+        after = rejects(params, data[half:], other[half:], key)
+        outcomes.append([rejects(start, data, other, key), after])
     return np.mean(outcomes, axis=0)
 
 
 if __name__ == "__main__":
-    default, trained = study()
-    print(f"Power of the default views, on all rows: {default:.2f}")
-    print(f"Power of the trained kernel, on half:    {trained:.2f}")
+    untrained, trained = study()
+    print(f"Power of the untrained kernel, on all rows: {untrained:.2f}")
+    print(f"Power of the trained kernel, on half:       {trained:.2f}")

@@ -49,13 +49,9 @@ def identity(
     allowed: dict[str, Any] = {"tolerance": tolerance, "resolution": resolution}
     result = jd.identity_test(data, known, key=run.seed, n_resamples=n_resamples, **allowed)
     if is_continuous(known):
-
-        def picture(axis: Any) -> Any:
-            from jdistest.plots.measurements import histogram
-
-            return histogram(data, known, axis, result=result, name=column)
-
-        return _finding(result, picture)
+        return _finding(
+            result, lambda axis: jd.plots.histogram(data, known, axis, result=result, name=column)
+        )
     advice = "see how large the difference could be with `jdistest estimate distance`."
     return _finding(
         result, lambda axis: jd.plots.comparison(data, known, axis, name=column), advice

@@ -182,8 +182,7 @@ def _default_views(
         basis = Basis(d + len(radius), d, cosines, n_joint=2)
         points = xp.hstack([each[half] for half in (0, 1) for each in [(position, score), *radius]])
         factors = is_factor + (False,) * len(radius)
-        with jax.numpy_dtype_promotion("standard"):
-            views = build_views(basis, points, search.intercept(n), factors, bucket(n))
+        views = build_views(basis, points, search.intercept(n), factors, bucket(n))
         sampled = xp.take(points, views.rows, 0)[:, basis.n_columns :]
         families = [_reweighted(views.search.families[0], sampled), *views.search.families[1:-1]]
         width = sum(family.eigenvalues.size for family in families)

@@ -1,7 +1,9 @@
 """Both tests on measurements."""
 
 import itertools
+import runpy
 from functools import partial
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -9,10 +11,12 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from matplotlib.figure import Figure
 from scipy import stats
 
 import jdistest as jd
 from jdistest import Points
+from jdistest.plots import regions
 from jdistest.two_sample import differences, measurements, search
 from tests.reference.twosample import CONTINUOUS_PANEL, dependent_pairs, descent_matrices
 
@@ -202,6 +206,28 @@ def test_the_statistic_is_differentiable_in_the_kernel_and_the_points(name, rng,
             for s in (1, -1)
         ]
         np.testing.assert_allclose((slope * step).sum(), (ends[0] - ends[1]) / 2, rtol=2e-3)
+
+
+def test_the_example_trains_a_kernel_that_sees_more():
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples/train_deep_kernel.py"))
+    untrained, trained = example["study"](3)
+    assert trained > untrained
+
+
+def test_the_plots_show_the_column_or_the_pair_that_differs(rng):
+    a, b = rng.normal(size=(2, 200, 4))
+    shifted, turned = b + np.array([0, 0, 1, 0]), np.c_[b[:, :3], 0.8 * b[:, 1] + 0.6 * b[:, 3]]
+    for other, labels in [
+        (shifted, ("data[:, 2]", "share of draws")),
+        (turned, ("data[:, 1]", "data[:, 3]")),
+    ]:
+        samples = Points(a), Points(other)
+        axis = regions.differences(closeness(*samples), *samples, Figure().subplots())
+        assert (axis.get_xlabel(), axis.get_ylabel()) == labels
+    result = independence(Points(a), a[:, 2])
+    axis = regions.dependence(result, Points(a), a[:, 2], Figure().subplots())
+    corners = np.transpose(list(result.explanation.entries("over")[0]["bounds"].values()))
+    np.testing.assert_allclose(axis.patches[0].get_bbox().get_points(), corners, rtol=1e-5)
 
 
 def test_too_few_rows_give_no_verdict():
