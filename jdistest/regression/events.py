@@ -1,4 +1,4 @@
-"""Responses that count events. Signs cannot make an event that did not happen, but the model can."""
+"""Counts of events. Signs cannot make an event that did not happen, but the model can."""
 
 from typing import NamedTuple
 
@@ -82,8 +82,21 @@ def count_events(
 ) -> Events:
     """Those of a binomial or count family, whose variance function has the slope ``growth``."""
     sd, weights = xp.sqrt(variance), xp.broadcast_to(weights, y.shape)
-    is_binary = is_all((weights == 1) & ((y == 0) | (y == 1)) & (highest == 1))
-    skewness, always = growth / (weights * sd), xp.ones_like(is_binary)
-    return read_events(
-        y, mean, variance, skewness, are_counts=always, is_binary=is_binary, highest=highest, sd=sd
+    # Survey weights are no precisions, and amounts in arbitrary units are no counts. Neither has
+    # the family's variance, though 0/1 data can have only one.
+    is_binary = is_all(((y == 0) | (y == 1)) & (highest == 1))
+    counts = stop_gradient(y * weights)
+    are_counts = is_binary | is_all(abs(counts - xp.round(counts)) <= 1e-5 * counts)
+    variance = xp.where(is_binary, variance * weights, variance)
+    skewness = growth / (xp.where(is_binary, 1, weights) * xp.sqrt(variance))
+    events = read_events(
+        y,
+        mean,
+        variance,
+        skewness,
+        are_counts=are_counts,
+        is_binary=is_binary,
+        highest=highest,
+        sd=sd,
     )
+    return events._replace(lowest=xp.zeros_like(events.lowest))

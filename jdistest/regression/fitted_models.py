@@ -1,26 +1,29 @@
 """Check a model that statsmodels has fitted. Its results are known by their interface."""
 
-import re
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jdistest.core.checks import Key
 from jdistest.core.execution import AnyArray, PyTree, static
+from jdistest.core.numerics import epsilon
 from jdistest.core.points import Columns
 from jdistest.regression.dependence import Dependence
 from jdistest.regression.events import count_events
-from jdistest.regression.glm import SETTLED
 from jdistest.regression.kernel_test import regression_test
-from jdistest.regression.links import FAMILIES, LINKS, SATURATING_LINKS
+from jdistest.regression.links import FAMILIES, LINKS, separates
+from jdistest.regression.model_data import on_its_rows, own_variables
 from jdistest.regression.nulls import Fit, Link
 from jdistest.regression.projection import null_space
 from jdistest.regression.result import RegressionResult
 
 LEAST_SQUARES = ("OLS", "WLS")
 DISCRETE = ("Logit", "Probit", "Poisson", "NegativeBinomial", "NegativeBinomialP")
+COUNTING = ("Binomial", "Poisson", "NegativeBinomial")  # families
 MAX_REPEATED_ROWS = 10**7
+LEAST_MEAN = 1e-15  # statsmodels' variances stop just below it
 
 
 class Estimated(PyTree):
@@ -37,7 +40,7 @@ class Estimated(PyTree):
 def check_model(
     fitted: Any,
     *,
-    x: ArrayLike | None = None,
+    x: ArrayLike | str | list[str] | None = None,
     groups: ArrayLike | str | None = None,
     dependence: Dependence = "auto",
     n_resamples: int = 9999,
@@ -50,7 +53,8 @@ def check_model(
     Args:
         fitted: the result of OLS, WLS, GLM, Logit, Probit, Poisson or a negative binomial, with or
             without a formula, weights, an offset, binomial trials or dropped rows.
-        x: the covariates to look along, which need not be in the model. By default its own.
+        x: the covariates to look along, or their names in the formula's data; they need not be in
+            the model. By default its own.
         groups: a cluster's label for each row, or the name of that column in the formula's data.
             By default the clusters of the model's covariance, if it has any.
         dependence: as for ``regression_test``.
@@ -70,37 +74,38 @@ def check_model(
     """
     import pandas as pd  # statsmodels needs it
 
-    model, kind = getattr(fitted, "model", None), _kind(fitted)
-    y, design = np.asarray(model.endog, float), np.asarray(model.exog, float)
+    kind, model = _kind(fitted), fitted.model
     weights, repeats = _weights(model, kind)
     # Rows without weight say nothing, and a frequency stands for that many rows.
-    rows = np.repeat(np.arange(len(y)), repeats * (weights > 0))
-    if isinstance(groups, str):
-        if groups not in getattr(model.data, "frame", ()):
-            raise ValueError(
-                f"groups={groups!r} is no column of the formula's data; pass the labels."
-            )
-        groups = model.data.frame[groups]
-    if groups is None and getattr(fitted, "cov_type", "") == "cluster":
+    rows = np.repeat(np.arange(len(weights)), repeats * (weights > 0))
+    null = _estimated(fitted, kind, weights[rows], rows)
+
+    covariance = getattr(fitted, "cov_type", "").lower()
+    if groups is None and covariance == "cluster":
         groups = np.asarray(fitted.cov_kwds["groups"])
-    if dependence == "auto" and groups is None and getattr(fitted, "cov_type", "").upper() == "HAC":
+    if groups is not None:
+        labels = on_its_rows("groups", groups, model)
+        if labels.shape[1] > 1:
+            raise ValueError(
+                f"the rows are clustered in {labels.shape[1]} ways; pass the coarsest as groups."
+            )
+        groups = labels.iloc[rows, 0].to_numpy()
+    elif dependence == "auto" and repeats.max() > 1:  # the copies of a row are no series
+        dependence = "independent"
+    elif dependence == "auto" and covariance == "hac":
         dependence = "serial"
 
-    index = pd.RangeIndex(len(y)) if model.data.row_labels is None else model.data.row_labels
-    response = pd.Series(y, index, name=_response_name(model)).iloc[rows]
-    covariates = _own_variables(model) if x is None else _on_its_rows("x", x, model)
-    covariates = covariates.set_axis(index).iloc[rows]
-    labels = (
-        None if groups is None else _on_its_rows("groups", groups, model).iloc[rows].squeeze(axis=1)
-    )
-    null = _estimated(fitted, kind, y, design, weights, rows)
-    options: dict[str, Any] = {"dependence": dependence, "n_resamples": n_resamples, "key": key}
+    name = np.ravel(model.endog_names)[0]
+    response = pd.Series(np.asarray(model.endog, float), model.data.row_labels, name=name)
+    covariates = own_variables(model) if x is None else on_its_rows("x", x, model)
     return regression_test(
-        covariates,
-        response,
+        covariates.set_axis(response.index).iloc[rows],
+        response.iloc[rows],
         null=null,
-        groups=labels if labels is None else labels.to_numpy(),
-        **options,
+        groups=groups,
+        dependence=dependence,
+        n_resamples=n_resamples,
+        key=key,
     )
 
 
@@ -108,14 +113,18 @@ def _kind(fitted: Any) -> str:
     if hasattr(fitted, "endog") and hasattr(fitted, "fit"):
         raise ValueError("fitted is a model that has not been fitted; pass model.fit().")
     kind, result = type(getattr(fitted, "model", fitted)).__name__, type(fitted).__name__
-    if "Regularized" in result or result.startswith("L1"):
+    if "Regularized" in result or result.startswith("L1") or hasattr(fitted, "regularized"):
         kind = f"penalised {kind}"
+    elif hasattr(fitted, "results_constrained"):
+        kind = f"constrained {kind}"
     if kind not in (*LEAST_SQUARES, "GLM", *DISCRETE) or not hasattr(fitted, "params"):
         raise ValueError(
-            f"check_model cannot handle a {kind}; it takes statsmodels' {', '.join(LEAST_SQUARES)}, "
-            f"GLM, {', '.join(DISCRETE[:-1])}. Test any other model's predictions on held-out "
+            f"check_model cannot handle this {kind}; it takes statsmodels' OLS, WLS, GLM, Logit, "
+            "Probit, Poisson and NegativeBinomial. Test any other model's predictions on held-out "
             "rows, with regression_test(x, y, null=predictions)."
         )
+    if fitted.model.endog is None:
+        raise ValueError("the model's data have been removed; fit it again.")
     if np.ndim(fitted.model.endog) != 1:
         raise ValueError("check_model takes a model of one response; fit each alone.")
     return kind
@@ -135,116 +144,81 @@ def _weights(model: Any, kind: str) -> tuple[np.ndarray, np.ndarray]:
     return ones * model.var_weights * model.n_trials, repeats.astype(int)
 
 
-def _estimated(
-    fitted: Any, kind: str, y: np.ndarray, design: np.ndarray, weights: np.ndarray, rows: np.ndarray
-) -> Estimated:
-    model, params = fitted.model, np.asarray(fitted.params, float)
-    predictor = design @ params[: design.shape[1]]
-    predictor = predictor + sum(
-        each for name in ("offset", "exposure") if (each := getattr(model, name, None)) is not None
-    )
+class _Family(NamedTuple):
+    name: str
+    link: str
+    mean: Callable[[np.ndarray], np.ndarray]  # of the predictor
+    slope: Callable[[np.ndarray], np.ndarray]
+    variance: Callable[[np.ndarray], np.ndarray]  # of the mean
+
+
+def _family(fitted: Any, kind: str) -> _Family:
+    model = fitted.model
     if kind == "GLM":
-        family, link = type(model.family).__name__, type(model.family.link).__name__.lower()
-        mean, slope = (
-            model.family.link.inverse(predictor),
-            model.family.link.inverse_deriv(predictor),
+        family, link = model.family, model.family.link
+        names = type(family).__name__, type(link).__name__.lower()
+        return _Family(*names, link.inverse, link.inverse_deriv, family.variance)
+    if kind.startswith("Negative"):
+        alpha = np.asarray(fitted.params)[-1] if len(fitted.params) > model.exog.shape[1] else 1
+        is_general = kind.endswith("P")
+        power = model.parameterization + 1 if is_general else 2 - (model.loglike_method == "nb1")
+        return _Family(
+            "NegativeBinomial", "log", np.exp, np.exp, lambda m: m + max(alpha, 0) * m**power
         )
-        variance = model.family.variance
-    else:
-        link = {"Logit": "logit", "Probit": "probit"}.get(
-            kind, "identity" if kind in LEAST_SQUARES else "log"
-        )
-        family = {"identity": "Gaussian", "log": "Poisson"}.get(link, "Binomial")
-        mean, slope = LINKS[link].mean(predictor), LINKS[link].slope(predictor)
-        variance = FAMILIES[family.lower()].variance
-        if kind.startswith("Negative"):
-            power = (
-                getattr(model, "parameterization", 0) + 1
-                if kind.endswith("P")
-                else 2 - (model.loglike_method == "nb1")
-            )
-            alpha = params[-1] if len(params) > design.shape[1] else 1
-            variance = (
-                np.polynomial.Polynomial([0, 1]) + alpha * np.polynomial.Polynomial([0, 1]) ** power
-            )
-    y, design, mean, slope, predictor, weights = (
-        each[rows] for each in (y, design, mean, slope, predictor, weights)
-    )
-    sd = np.sqrt(np.maximum(variance(mean), 1e-18 * (family == "Binomial")) / weights)
-    _require_converged(fitted, kind, link, (y - mean) / sd, design, slope / sd)
+    name, link = {
+        "Logit": ("Binomial", "logit"),
+        "Probit": ("Binomial", "probit"),
+        "Poisson": ("Poisson", "log"),
+    }.get(kind, ("Gaussian", "identity"))
+    return _Family(name, link, LINKS[link].mean, LINKS[link].slope, FAMILIES[name.lower()].variance)
+
+
+def _estimated(fitted: Any, kind: str, weights: np.ndarray, rows: np.ndarray) -> Estimated:
+    model, family = fitted.model, _family(fitted, kind)
+    y, design = np.asarray(model.endog, float)[rows], np.asarray(model.exog, float)[rows]
+    predictor = design @ np.asarray(fitted.params, float)[: design.shape[1]]
+    for name in ("offset", "exposure"):  # the exposure is kept as its logarithm
+        if (shift := getattr(model, name, None)) is not None:
+            predictor += np.broadcast_to(shift, model.endog.shape)[rows]
+    highest = 1.0 if family.name == "Binomial" else np.inf
+    with np.errstate(all="ignore"):
+        mean, slope = family.mean(predictor), family.slope(predictor)
+        if family.name in COUNTING:
+            mean = np.clip(mean, LEAST_MEAN, highest - LEAST_MEAN)
+        link = Link(np.sqrt(family.variance(mean) / weights), slope, predictor)
+    rounding = epsilon(model.exog)
+    if kind not in LEAST_SQUARES:
+        _require_converged(fitted, kind, family.name, y, Fit(mean, design, rounding, True, link))
     events = None
-    if family in ("Binomial", "Poisson", "NegativeBinomial"):
-        growth = (variance(mean * (1 - 1e-6)) - variance(mean)) / (-1e-6 * mean)
-        events = count_events(
-            y, mean, sd**2, growth, weights, 1.0 if family == "Binomial" else np.inf
-        )
-    fit = Fit(mean, design, 0.0, True, Link(sd, slope, predictor), events)
-    return Estimated(fit, f"follows the {f'{family} ' * (kind == 'GLM')}{kind} model", link)
+    if family.name in COUNTING:
+        growth = (family.variance(mean) - family.variance(mean * (1 - 1e-6))) / (1e-6 * mean)
+        events = count_events(y, mean, link.sd**2, growth, weights, highest)
+    called = f"{family.name} GLM" if kind == "GLM" else f"{kind} model"
+    fit = Fit(mean, design, rounding, True, link, events)
+    return Estimated(fit, f"follows the {called}", family.link)
 
 
-def _require_converged(
-    fitted: Any, kind: str, link: str, residuals: np.ndarray, design: np.ndarray, gain: np.ndarray
-) -> None:
+def _require_converged(fitted: Any, kind: str, family: str, y: np.ndarray, fit: Fit) -> None:
     """One more step of scoring must change next to nothing."""
-    basis = null_space(design, 0.0, False)[0].basis
-    step = basis @ np.linalg.lstsq(basis * gain[:, None], residuals)[0]
-    separates = link in SATURATING_LINKS and abs(step).max() > 5 * SETTLED
-    # Some negative binomials solve other equations than scoring does.
-    is_off = (
-        not kind.startswith("Negative")
-        and ((gain * step) ** 2).sum() > 0.25 * (residuals**2).mean() + 1e-18 * (gain**2).sum()
-    )
-    if separates or is_off or not getattr(fitted, "mle_retvals", {}).get("converged", True):
-        raise ValueError(
-            f"the {kind} fit has not converged, or is constrained or penalised. If a term separates "
-            "the data, as when y is the same throughout one level, drop it or merge rare levels."
-        )
-
-
-def _response_name(model: Any) -> str:
-    names = model.endog_names
-    return re.sub(r"\[.*", "", names if isinstance(names, str) else names[0])
-
-
-def _own_variables(model: Any) -> Any:
-    """The columns that the formula names, as they were before any transformation; or the design's."""
-    import pandas as pd
-
-    design = pd.DataFrame(np.asarray(model.exog), columns=model.exog_names[: model.exog.shape[1]])
-    chosen = design.loc[:, design.nunique() > 1]
-    if isinstance(formula := getattr(model, "formula", None), str):
-        terms, frame = formula.partition("~")[2], pd.DataFrame(model.data.frame)
-        named = [c for c in frame if re.search(rf"(?<![\w.]){re.escape(str(c))}(?![\w(])", terms)]
-        if named:
-            chosen = _on_its_rows("the formula's data", frame[named], model)
-            factors = [c for c in named if re.search(rf"\bC\(\s*{re.escape(str(c))}\b", terms)]
-            chosen = chosen.astype(dict.fromkeys(factors, "category"))
-    if chosen.empty:
-        raise ValueError("the model has no covariate; pass those to look along as x.")
-    return chosen
-
-
-def _on_its_rows(name: str, values: Any, model: Any) -> Any:
-    """A data frame of the rows that the model was fitted to, by index or else by position."""
-    import pandas as pd
-
-    n, kept = len(model.endog), model.data.row_labels
-    if hasattr(values, "columns") and not hasattr(values, "index"):
-        values = pd.DataFrame({column: values[column].to_numpy() for column in values.columns})
-    elif hasattr(values, "iloc") and kept is not None and values.index.is_unique:
-        if not kept.isin(values.index).all():
+    sd, slope, _ = cast(Link, fit.link)
+    residuals, gain = (y - fit.mean) / sd, slope / sd
+    if is_close := np.isfinite(residuals * gain).all():
+        basis = null_space(fit.design, fit.rounding, False)[0].basis
+        change = slope * (basis @ np.linalg.lstsq(basis * gain[:, None], residuals)[0])
+        highest = 1.0 if family == "Binomial" else np.inf
+        if family != "Gaussian" and separates(y, fit.mean, change, highest):
             raise ValueError(
-                f"{name} lacks rows that the model has; give it the index of the model's data."
+                f"the {kind} fit has not converged. If a larger maxiter does not help, a term "
+                "separates the data, as when y is 0 throughout one level; drop it, or merge rare "
+                "levels."
             )
-        values = values.loc[kept]
-    table = pd.DataFrame(values)
-    if isinstance(table.columns, pd.RangeIndex):
-        table.columns = [name] if table.shape[1] == 1 else [f"{name}[:, {j}]" for j in table]
-    dropped = list(getattr(model.data, "missing_row_idx", None) or [])
-    if len(table) == n + len(dropped):
-        return table.iloc[np.delete(np.arange(len(table)), dropped)]
-    if len(table) != n:
+        # Within half a standard error, or else within rounding.
+        allowed = 0.25 * (residuals**2).mean() + ((1e-9 * fit.mean / sd) ** 2).sum()
+        is_close = ((change / sd) ** 2).sum() <= allowed
+    if kind.startswith("Negative"):  # some solve other equations than scoring does
+        is_close = is_close or (np.isfinite(gain).all() and fitted.mle_retvals["converged"])
+    if not is_close:
         raise ValueError(
-            f"{name} has {len(table):,} rows, but the model was fitted to {n:,}; give one for each."
+            f"the {kind} fit has not converged, or is constrained or penalised; fit it freely, "
+            "with a larger maxiter."
         )
-    return table

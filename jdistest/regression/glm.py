@@ -22,16 +22,15 @@ from jdistest.core.execution import (
     to_numpy,
     xp,
 )
-from jdistest.core.numerics import as_float, epsilon, iterate, map_batch
+from jdistest.core.numerics import X64_HINT, as_float, epsilon, iterate, map_batch
 from jdistest.core.points import Columns
 from jdistest.regression.events import count_events
-from jdistest.regression.links import FAMILIES, LINKS, SATURATING_LINKS, FamilyName, LinkName
+from jdistest.regression.links import FAMILIES, LINKS, FamilyName, LinkName, separates
 from jdistest.regression.nulls import Fit, Link, polynomial_design, read_design
 from jdistest.regression.projection import null_space, require_resolved
 
 MAX_ITERATIONS = 200
-# Where the data separate, scoring moves some row's predictor by about 1 at every step, for ever.
-SETTLED = 0.1
+ROUNDINGS = 16  # of a curve, within which residuals cannot be told from its own error
 
 
 class GLM(PyTree):
@@ -84,20 +83,19 @@ class GLM(PyTree):
             (y >= family.lowest) & (y <= family.highest),
             y,
             lambda bad: (
-                f"y has the value {bad:g}, but for the {self.family} family it must be {family.range_in_words}."
+                f"y has the value {bad:g}, but for the {self.family} family it must be "
+                f"{family.range_in_words}."
             ),
         )
         space, blur = null_space(design, rounding, False)
         valid = valid & require_resolved(xp.isfinite(blur).all()[None])
         model = _Predictor(space.basis * n**0.5, offset, weights, self.family, str(self.link))
         params, converged = _fit(model, y)
-        valid = valid & require(
-            converged[..., None],
-            y[..., :1],
-            lambda _: (
-                f"the {self.family} model's fit does not converge. A term probably separates the "
-                "data, as when y is the same throughout one level; drop it, or merge rare levels."
-            ),
+        valid = valid & _require_fitted(
+            converged,
+            f"the {self.family} model's fit does not converge",
+            "A term probably separates the data, as when y is 0 throughout one level; drop it, or "
+            "merge rare levels.",
         )
         predictor = matmul(params, model.design.T) + xp.broadcast_to(offset, y.shape)
         mean, variance, slope = model.at(predictor)
@@ -127,14 +125,46 @@ class NonlinearModel(PyTree):
         start = jax.tree.map(lambda leaf: as_float(numeric("params", leaf)), self.params)
         model = _Curve(self.function, start, as_float(values))
         params, converged = _fit(model, y)
-        valid = require(
-            converged[..., None],
-            y[..., :1],
-            lambda _: "the nonlinear model's fit does not converge; give params nearer to the fit.",
-        )
         mean, jacobian = to_numpy(_curves(model, as_float(params)))
-        mean, ones = mean.astype(float), xp.ones_like(y)
-        return Fit(mean, jacobian.astype(float), 0.0, valid, Link(ones, ones, mean))
+        rounding = _size(_curve_rounding(mean, jacobian, to_numpy(params)))
+        mean, jacobian, ones = mean.astype(float), jacobian.astype(float), xp.ones_like(y)
+        is_rounding = _size(y - mean) <= ROUNDINGS * rounding
+        is_exact = is_rounding & (rounding <= 1e-4 * _size(y - y[..., :1]))
+        # Where the curve is flat in a parameter, a fit stops without having found anything.
+        effects = _size(jacobian.swapaxes(-1, -2)) * xp.maximum(abs(to_numpy(params)), 1)
+        has_effect = (effects > 1e-6 * _size(y - mean)[..., None]).all(axis=-1)
+        valid = _require_fitted(
+            is_exact | ~is_rounding,
+            "rounding in the nonlinear model hides the residuals",
+            f"Centre x and y, or {X64_HINT}.",
+        ) & _require_fitted(
+            is_exact | (to_numpy(converged) & has_effect),
+            "the nonlinear model's fit does not converge",
+            "Give params nearer to the fit, and leave out any that has no effect.",
+        )
+        mean = xp.where(is_exact[..., None], y, mean)
+        return Fit(mean, jacobian, 0.0, valid, Link(ones, ones, mean))
+
+
+def _require_fitted(is_fitted: AnyArray, fault: str, fix: str) -> AnyArray:
+    """In a batch, the error names the first response at fault."""
+
+    def message(place: int) -> str:
+        index = ", ".join(map(str, np.unravel_index(place, is_fitted.shape)))
+        return f"{fault}{f' for y[{index}]' * bool(index)}. {fix}"
+
+    places = np.arange(is_fitted.size).reshape(*is_fitted.shape, 1)
+    return require(to_numpy(is_fitted)[..., None], places, message)
+
+
+def _size(rows: AnyArray) -> AnyArray:
+    return xp.sqrt((stop_gradient(rows) ** 2).mean(axis=-1))
+
+
+def _curve_rounding(mean: AnyArray, jacobian: AnyArray, params: AnyArray) -> AnyArray:
+    """Each row's, which is that of the largest term where terms cancel."""
+    terms = abs(jacobian * params[..., None, :]).max(axis=-1)
+    return epsilon(mean) * xp.maximum(abs(mean), terms)
 
 
 class _Local(NamedTuple):
@@ -161,10 +191,15 @@ class _Predictor(PyTree):
         return mean, variance, link.slope(predictor)
 
     def start(self, y: AnyArray) -> AnyArray:
-        predictor = LINKS[self.link].predictor((y + y.mean()) / 2)
-        return matmul(
-            xp.where(xp.isfinite(predictor), predictor, 0) - self.offset, self.design
-        ) / len(y)
+        """From y itself, or from its mean where that would leave the family's range."""
+
+        def near(means: AnyArray) -> AnyArray:
+            predictor = LINKS[self.link].predictor(means)
+            predictor = xp.where(xp.isfinite(predictor), predictor, 0)
+            return matmul(predictor - self.offset, self.design) / len(y)
+
+        close, flat = near((y + y.mean()) / 2), near(y.mean() + 0 * y)
+        return xp.where(self.local(close, y).loss < self.local(flat, y).loss, close, flat)
 
     def local(self, params: AnyArray, y: AnyArray) -> _Local:
         mean, variance, slope = self.at(matmul(self.design, params) + self.offset)
@@ -174,10 +209,10 @@ class _Predictor(PyTree):
         ).sum()
         return _Local(loss, (y - mean) / sd, self.design * (slope / sd)[:, None], rounding)
 
-    def is_settled(self, step: AnyArray) -> AnyArray:
-        return (abs(matmul(self.design, step)).max() < SETTLED) | (
-            self.link not in SATURATING_LINKS
-        )
+    def is_settled(self, params: AnyArray, step: AnyArray, y: AnyArray) -> AnyArray:
+        mean, _, slope = self.at(matmul(self.design, params) + self.offset)
+        change, highest = slope * matmul(self.design, step), FAMILIES[self.family].highest
+        return ~separates(y, mean, change, highest) | (self.family == "gaussian")
 
 
 class _Curve(PyTree):
@@ -192,10 +227,10 @@ class _Curve(PyTree):
 
     def local(self, params: AnyArray, y: AnyArray) -> _Local:
         mean, jacobian = to_numpy(_curves(self, as_float(params)))
-        residuals, rounding = y - mean, ((epsilon(mean) * mean) ** 2).sum()
+        residuals, rounding = y - mean, (_curve_rounding(mean, jacobian, params) ** 2).sum()
         return _Local((residuals**2).sum() / 2, residuals, jacobian.astype(float), rounding)
 
-    def is_settled(self, step: AnyArray) -> AnyArray:
+    def is_settled(self, params: AnyArray, step: AnyArray, y: AnyArray) -> AnyArray:
         return True
 
 
@@ -213,8 +248,14 @@ def _curves(curve: _Curve, params: jax.Array) -> tuple[jax.Array, jax.Array]:
         return jnp.broadcast_to(values.ravel(), (n,))
 
     def one(flat: jax.Array) -> tuple[jax.Array, jax.Array]:
-        # A dose of 0 has no logarithm, though the curve is flat there.
-        return mean(flat), jnp.nan_to_num(jax.jacfwd(mean)(flat), posinf=0, neginf=0)
+        # At a dose of 0, the slope of a logarithm spoils the row's derivative in every parameter.
+        exact, still = jax.jacfwd(mean)(flat), stop_gradient(flat)
+        steps = epsilon(flat) ** (1 / 3) * jnp.where(still == 0, 1, abs(still))
+        ahead, behind = (
+            jax.vmap(mean, out_axes=1)(still[None] + sign * jnp.diag(steps)) for sign in (1, -1)
+        )
+        differences = stop_gradient(ahead - behind) / (2 * steps[None])
+        return mean(flat), jnp.where(jnp.isfinite(exact), exact, differences)
 
     return map_batch(one, params, params.shape[:-1], n * params.shape[-1])
 
@@ -244,7 +285,7 @@ class _Scoring(NamedTuple):
 
 @dispatch(host=lambda _, y: y.ndim == 1)
 def _fit(model: _Predictor | _Curve, y: AnyArray) -> tuple[AnyArray, AnyArray]:
-    """Each response's parameters by Levenberg and Marquardt's damped scoring, and whether it ended."""
+    """Each response's parameters by Levenberg and Marquardt's method, and whether it ended."""
 
     def one(response: AnyArray) -> tuple[AnyArray, AnyArray]:
         still, y = stop_gradient((model, response))
@@ -273,7 +314,8 @@ def _fit(model: _Predictor | _Curve, y: AnyArray) -> tuple[AnyArray, AnyArray]:
             return matmul(local.residuals, local.jacobian)
 
         best = iterate(goes_on, improve, at(still.start(y), np.float64(0), np.int32(0)), like=y)
-        converged = best.has_converged() & still.is_settled(best.step(0)) & xp.isfinite(best.loss)
+        is_settled = still.is_settled(best.params, best.step(0), y)
+        converged = best.has_converged() & is_settled & xp.isfinite(best.loss)
         return _as_root(score, best.params, like=y), converged
 
     return map_batch(one, y, y.shape[:-1], 16 * y.shape[-1])

@@ -12,7 +12,6 @@ from jdistest.core.numerics import deviance, log1pmx
 
 FamilyName = Literal["binomial", "poisson", "gamma", "gaussian"]
 LinkName = Literal["identity", "log", "logit", "probit", "cloglog", "inverse", "sqrt"]
-SATURATING_LINKS = ("log", "logit", "probit", "cloglog", "loglog", "cauchy")  # can separate data
 Elementwise = Callable[[AnyArray], AnyArray]
 
 
@@ -29,6 +28,17 @@ class ResponseFamily(NamedTuple):
     variance: Elementwise
     deviance: Callable[[AnyArray, AnyArray], AnyArray]  # half of it, of y and the mean
     range_in_words: str
+
+
+def separates(y: AnyArray, mean: AnyArray, change: AnyArray, highest: float) -> AnyArray:
+    """Whether a step of scoring, which makes this ``change`` in the mean, heads for a bound.
+
+    The residuals that it leaves solve the score equations. If those of the rows at 0 or ``highest``
+    keep their signs, no term separates the data; so where one does, some row goes the whole way.
+    """
+    is_bound, gaps = (y == 0) | (y == highest), abs(y - mean)
+    has_arrived = (is_bound & (gaps < 1e-4)).all()  # and the step may have underflowed
+    return has_arrived | (is_bound & (change * xp.sign(y - mean) > gaps / 2)).any()
 
 
 def _special(name: str) -> Elementwise:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from itertools import combinations_with_replacement
-from math import comb, prod
+from math import comb, isqrt, prod
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -17,6 +17,7 @@ from jdistest.regression.events import Events, is_all, read_events
 DEGREES = {"constant": 0, "linear": 1}
 SHAPES = {0: "is constant", 1: "is linear in x", 2: "is quadratic in x", 3: "is cubic in x"}
 MAX_TERMS = 1000
+MAX_WORK = 2 * 10**10  # rows times terms squared, in a polynomial that is more than linear
 COPIES = 8  # of the design, at the peak of its decomposition
 LEAST_CHANCE = 1e-6
 # A z-score this near 0 shows that known values were fitted along that column. Where it is chance,
@@ -167,16 +168,16 @@ def read_design(table: Any, n: int) -> tuple[AnyArray, float, AnyArray]:
 
 
 def polynomial_design(x: Columns, degree: int) -> AnyArray:
-    """Products of Chebyshev polynomials: plain powers of a high degree would round to one another."""
+    """Products of Chebyshev polynomials, since high powers would round to one another."""
     n, ones = len(x.values), np.ones((len(x.values), 1))
     if not degree:
         return ones
     numbers, indicators = _by_kind(x)
     terms = comb(numbers.shape[1] + degree, degree)
-    if terms > MAX_TERMS:
+    if terms > (most := MAX_TERMS if degree == 1 else min(MAX_TERMS, isqrt(MAX_WORK // n))):
         raise ValueError(
-            f"null={degree} has {terms:,} terms, more than {MAX_TERMS:,}; lower the degree, or "
-            "give the terms you need as a jdistest.LinearModel."
+            f"null={degree} has {terms:,} terms, and {n:,} rows allow {most:,}; lower the degree, "
+            "or give the terms you need as a jdistest.LinearModel."
         )
     require_memory(
         n, lambda rows: 8.0 * COPIES * rows * terms, f"rows under null={degree}", "a lower degree"

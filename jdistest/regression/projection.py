@@ -24,6 +24,7 @@ HARMLESS_LEVERAGE = 0.02
 REWEIGHTINGS = 4
 RESOLVED = 64  # roundings, from which a singular value counts
 HARMLESS_BLUR = 0.05  # of the noise
+FIT_ROUNDING = 16 * float(np.finfo(np.float64).eps)  # of a mean that was summed from its terms
 
 
 class Responses(NamedTuple):
@@ -94,6 +95,7 @@ def project(
         sd, gain = None, xp.ones_like(unit)
     else:
         sd, gain = fit.link.sd, fit.link.slope / fit.link.sd
+        spacing += FIT_ROUNDING * abs(stop_gradient(fit.mean))
         design = xp.broadcast_to(fit.design, y.shape + fit.design.shape[-1:])
         typical = xp.sqrt((gain**2).mean(axis=-1, keepdims=True))
         rows, gain = (design, gain / typical, departures / sd, spacing / sd), typical[..., 0]

@@ -99,3 +99,45 @@ def poster_test(x, y, bandwidth):
     statistic = np.mean(descend(gram, y, np.ones(steps)) ** 2)
     weights = (1 - (1 - eigenvalues) ** steps) ** 2 / len(x)
     return statistic, (statistic - weights.sum()) / np.sqrt(2 * (weights**2).sum()), steps
+
+
+def glm_mean(design, y, mean_of, variance_of, start, offset=0.0, weights=1.0):
+    """The root of the quasi-score equations, by SciPy's solver and a numerical slope."""
+    from scipy.optimize import root
+
+    def score(params):
+        predictor = design @ params + offset
+        mean, slope = mean_of(predictor), (mean_of(predictor + 1e-6) - mean_of(predictor - 1e-6))
+        return design.T @ (weights * (y - mean) * slope / variance_of(mean)) / 2e-6
+
+    return mean_of(design @ root(score, start).x + offset)
+
+
+def glm_departure(gram, design, y, mean, variance, slope, steps):
+    """Descent's fit to a GLM's Pearson residuals, in y's units; the kernel is on the link."""
+    sd = np.sqrt(variance)
+    gain = slope / sd
+    fit = smoother(gram * np.outer(gain, gain), design * gain[:, None], steps) @ ((y - mean) / sd)
+    return fit * sd
+
+
+def bernoulli_pvalue(gram, design, y, chances, steps, rng, n_resamples):
+    """One step's p-value for a logistic model, among new responses drawn from its fit."""
+    sd = np.sqrt(chances * (1 - chances))
+    matrix = smoother(gram * np.outer(sd, sd), design * sd[:, None], steps)
+    pool = np.vstack([y, rng.random((n_resamples, len(y))) < chances])
+    statistics = (((pool - chances) / sd @ matrix.T) ** 2).sum(axis=1)
+    return np.mean(statistics >= statistics[0])
+
+
+def cluster_pvalue(gram, design, y, groups, steps, rng, n_resamples):
+    """One step's p-value from a sign for each cluster's bias-reduced (CR2) residuals."""
+    from scipy.linalg import sqrtm
+
+    maker = residual_maker(design)
+    blocks = np.where(groups[:, None] == groups[None], maker, 0)
+    residuals = np.linalg.solve(sqrtm(blocks).real, maker @ y)
+    signs = rng.choice([-1, 1], (n_resamples, groups.max() + 1))[:, groups]
+    pool = np.vstack([y, residuals * signs]) @ maker
+    shares = ((pool @ smoother(gram, design, steps).T) ** 2).sum(axis=1) / (pool**2).sum(axis=1)
+    return np.mean(shares >= shares[0])

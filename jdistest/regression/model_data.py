@@ -1,0 +1,79 @@
+"""The data behind a statsmodels model: its variables by name, on the rows that it kept."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+# A quoted name; other text or a keyword, which name nothing; or a name that is not called.
+_TOKEN = re.compile(
+    r"""Q\(["'](.*?)["']\)|`(.*?)`|".*?"|'.*?'|\w+\s*=(?!=)|(?<![\w.])(\w+)(?![\w(])"""
+)
+
+
+def own_variables(model: Any) -> Any:
+    """The columns that the formula names, before any transformation; or else the design's."""
+    import pandas as pd
+
+    left, _, right = str(getattr(model, "formula", "")).partition("~")
+    frame = _frame(model)
+    named = _named_in(right, frame)
+    # A lag of the response must not be read as the response itself.
+    if named and not set(_named_in(left, frame) or [""]) <= set(named):
+        factors = [c for c in named if re.search(rf"\bC\(\s*(Q\(.)?{re.escape(c)}(?!\w)", right)]
+        chosen = on_its_rows("the formula's data", frame[named], model)
+        if not chosen.isna().any(axis=None):  # the formula may have filled some
+            return chosen.astype(dict.fromkeys(factors, "category"))
+    design = pd.DataFrame(np.asarray(model.exog), columns=model.exog_names[: model.exog.shape[1]])
+    if (chosen := design.loc[:, design.max() > design.min()]).empty:
+        raise ValueError("the model has no covariate; pass those to look along as x.")
+    return chosen
+
+
+def on_its_rows(name: str, values: Any, model: Any) -> Any:
+    """A data frame of the rows that the model was fitted to, by index or else by position.
+    ``values`` may be the names of columns in the formula's data."""
+    import pandas as pd
+
+    n, kept = len(model.endog), model.data.row_labels
+    values = [values] if isinstance(values, str) else values
+    if isinstance(values, list) and len(values) < n and all(isinstance(v, str) for v in values):
+        if unknown := [each for each in values if each not in _frame(model)]:
+            raise ValueError(
+                f"{name} names {unknown[0]!r}, which is no column of a formula's data; pass the "
+                "values themselves."
+            )
+        values = _frame(model)[values]
+    is_indexed = hasattr(values, "iloc") and kept is not None
+    if hasattr(values, "columns") and not hasattr(values, "index"):
+        values = pd.DataFrame({column: values[column].to_numpy() for column in values.columns})
+    elif is_indexed and values.index.is_unique and kept.isin(values.index).all():
+        values = values.loc[kept]
+
+    table = pd.DataFrame(values)
+    if isinstance(table.columns, pd.RangeIndex):
+        table.columns = [name] if table.shape[1] == 1 else [f"{name}[:, {j}]" for j in table]
+    dropped = list(getattr(model.data, "missing_row_idx", None) or [])
+    if len(table) == n + len(dropped):
+        table = table.iloc[np.delete(np.arange(len(table)), dropped)]
+    if len(table) != n:
+        raise ValueError(
+            f"{name} has {len(table):,} rows, but the model was fitted to {n:,}; give one for each."
+        )
+    if is_indexed and not table.index.equals(kept):
+        raise ValueError(
+            f"{name} and the model's data have different indexes. Give it their index; or to pair "
+            f"rows by position, pass {name}.to_numpy()."
+        )
+    return table
+
+
+def _frame(model: Any) -> Any:
+    import pandas as pd
+
+    return pd.DataFrame(getattr(model.data, "frame", None))
+
+
+def _named_in(terms: str, frame: Any) -> list[str]:
+    names = {"".join(groups) for groups in _TOKEN.findall(terms)} - {""}
+    return [column for column in frame if column in names]
