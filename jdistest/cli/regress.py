@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
@@ -73,6 +74,8 @@ def regress(
             f"--null must be {', '.join(NULLS[bool(family) :])} or a degree"
             f"{' with --family' * bool(family)}; got {null!r}."
         )
+    if family in ("binomial", "poisson") and model not in ("constant", 0):
+        _require_overlap(covariates, response, (0, 1) if family == "binomial" else (0,))
     try:
         result = jd.regression_test(
             covariates,
@@ -118,6 +121,22 @@ def _response(run: Run, values: "pl.Series", family: str | None) -> "pl.Series":
             f"{'of ' * (family == 'poisson')}{allowed}; recode it, or choose another family."
         )
     return values
+
+
+def _require_overlap(
+    covariates: "pl.DataFrame", response: "pl.Series", bounds: tuple[int, ...]
+) -> None:
+    """A level whose responses all lie at one bound has no finite effect."""
+    import polars as pl
+
+    for factor, bound in product(covariates.select(pl.col(pl.String)), bounds):
+        stuck = factor.filter(~factor.is_in(factor.filter(response != bound).unique().implode()))
+        if len(stuck):
+            raise ValueError(
+                f"{response.name!r} is the same in every row where {factor.name!r} is "
+                f"{stuck[0]!r}, so the model has no fit; merge that level with another, or "
+                "delete its rows."
+            )
 
 
 def _glm(family: Any, null: str | int, covariates: "pl.DataFrame", offset: Any) -> Any:

@@ -19,6 +19,7 @@ def table():
     columns = {"age": age, "log_years": np.log(years), "ward": ward, "visits": visits}
     return pd.DataFrame(columns).assign(
         ill=np.where(rng.random(N) < 0.1 + 0.2 * age**2, "yes", "no"),
+        shift=np.where(visits == 0, "quiet", "busy"),
         clinic=rng.integers(20, size=N),
         year=2000 + np.arange(N) // 10,
     )
@@ -78,6 +79,7 @@ def test_the_dependence_that_is_assumed(regress, line, assumed):
         ("--y ill --family poisson", "row 2, column 'ill'"),
         ("--y visits --offset log_years", "--offset needs --family"),
         ("--y visits --family poisson --null zero", "--null must be constant"),
+        ("--y visits --x shift --family poisson", "every row where 'shift' is 'quiet'"),
         ("--y age", "--y 'age' is also given"),
     ],
 )
