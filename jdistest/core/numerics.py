@@ -91,9 +91,9 @@ def pad(array: AnyArray, size: int, axis: int = -1, value: float = 0) -> AnyArra
     """Extend one axis to ``size`` with a constant."""
     if array.shape[axis] == size:
         return array
-    widths = [(0, 0)] * array.ndim
-    widths[axis] = (0, size - array.shape[axis])
-    return xp.pad(array, widths, constant_values=array.dtype.type(value))
+    shape = list(array.shape)
+    shape[axis] = size - shape[axis]
+    return xp.concatenate([array, xp.full(shape, value, array.dtype, like=array)], axis=axis)
 
 
 def resized(array: AnyArray, width: int) -> AnyArray:

@@ -56,12 +56,12 @@ class Search(NamedTuple):
 
     def split(self, values: AnyArray, field: str) -> list[AnyArray]:
         """``(..., flat)`` as one array ``(..., views, entries)`` for each family."""
-        shapes = [getattr(family, field).shape for family in self.families]
-        parts = xp.split(values, np.cumsum(np.prod(shapes, axis=1))[:-1], axis=-1)
-        return [
-            part.reshape(*part.shape[:-1], *shape)
-            for part, shape in zip(parts, shapes, strict=True)
-        ]
+        parts, end = [], 0
+        for family in self.families:
+            views, entries = getattr(family, field).shape
+            part = values[..., end : (end := end + views * entries)]
+            parts.append(part.reshape(*part.shape[:-1], views, entries))
+        return parts
 
     def weigh(self, values: AnyArray) -> AnyArray:
         """From ``(rows, directions)``, such as squared scores, to ``(rows, statistics)``."""
@@ -70,6 +70,12 @@ class Search(NamedTuple):
             for part, family in zip(self.split(values, "eigenvalues"), self.families, strict=True)
         ]
         return xp.hstack([each.reshape(len(values), -1) for each in sums])
+
+    def totals(self, power: int = 1) -> AnyArray:
+        """The sum of each statistic's weights, or of a power of them."""
+        return xp.concatenate(
+            [(each.weights**power).sum(axis=-1).ravel() for each in self.families]
+        )
 
     def best_by_view(self, scores: AnyArray) -> AnyArray:
         return xp.concatenate([part.max(axis=-1) for part in self.split(scores, "shares")], axis=-1)

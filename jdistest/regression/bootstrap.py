@@ -39,7 +39,7 @@ from jdistest.regression.resampling import Assumed, Evidence, Moments, below_flo
 from jdistest.regression.serial import autocorrelation_score, posterior_spectra, window
 
 SERIES_TERMS = 24  # of (1 - h)^(-1/2), which converges for a cluster's leverages up to 0.9
-# A column is named before a pair that scores up to this much more, if it is significant itself:
+# A significant column is named before a pair whose log-likelihood is up to this much higher:
 # among correlated covariates, products mimic a square.
 PARSIMONY = 2.0
 
@@ -68,7 +68,7 @@ class Bootstrap(PyTree):
         def rank(multipliers: Multipliers) -> Evidence:
             options = self.n_resamples, isinstance(design.source, Views)
             found = to_numpy(resample(self.key, search, multipliers, observed, inflation, *options))
-            return _ranked(design, found, noise_variance(design, response), options[1])
+            return _ranked(design, found, observed, noise_variance(design, response), options[1])
 
         evidence = rank(multipliers)
         if self.tail_bound:
@@ -167,20 +167,31 @@ def _unshrunk(residuals: AnyArray, basis: AnyArray, groups: Groups) -> AnyArray:
     return fold(add_term, (residuals, residuals), orders, like=(residuals, basis, groups))[1]
 
 
-def _ranked(design: Design, found: Resampled, variance: AnyArray, stopped_early: bool) -> Evidence:
-    """The p-value of the statistic that stands out most, among resamples that each pick theirs too."""
+def _likeliest(design: Design, statistics: AnyArray, is_significant: AnyArray) -> AnyArray:
+    """The significant view that explains most, by Akaike's criterion. P-values would not do: a
+    strong departure widens its own resamples, and correlated columns then look alike."""
+    search, place = design.search, np.arange(len(is_significant))
+    fits = statistics / 2 - search.totals() + xp.log(search.flat("shares"))
+    fits = search.best_by_view(fits) + xp.where(place < design.n_covariates, PARSIMONY, 0)
+    is_specific = is_significant & ((place < len(place) - 1) | (len(search.families) == 1))
+    return xp.argmax(
+        xp.where(xp.where(is_specific.any(), is_specific, is_significant), fits, -np.inf)
+    )
+
+
+def _ranked(
+    design: Design, found: Resampled, observed: AnyArray, variance: AnyArray, stopped_early: bool
+) -> Evidence:
+    """The p-value of the statistic that stands out most, among resamples that each pick theirs."""
     search = design.search
     best, by_view = found.best.ravel(), search.best_by_view(found.observed)
     drawn = xp.isfinite(best).astype(best.dtype).sum()
     pvalues = (1 + (best[None] >= by_view[:, None]).astype(best.dtype).sum(axis=1)) / (1 + drawn)
-    view, place = search.view_of("shares"), np.arange(len(by_view))
-    # Of the significant views, that of all columns says least, and a pair may only mimic a square.
-    is_specific = (place < len(place) - 1) | (len(search.families) == 1)
-    tier = xp.where(rejects(pvalues, LEVEL), 1 + is_specific, 0)
-    favour = xp.where((place < design.n_covariates) & (tier > 0), PARSIMONY, 0)
-    leading = xp.argmax(
-        found.observed + xp.take(xp.where(tier == tier.max(), favour, -np.inf), view)
-    )
+    view = search.view_of("shares")
+    is_significant = rejects(pvalues, LEVEL)
+    likeliest = _likeliest(design, observed / variance, is_significant)
+    chosen = xp.where(is_significant.any(), likeliest, by_view.argmax())
+    leading = xp.argmax(xp.where(view == chosen, found.observed, -np.inf))
     is_best = found.observed >= xp.take(by_view, view)
     steps = search.best_by_view(xp.where(is_best, search.flat("steps"), 0))
 

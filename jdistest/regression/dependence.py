@@ -101,7 +101,8 @@ def _read_groups(labels: Any, n: int, size: int) -> tuple[Groups, AnyArray]:
     observed = read_data(labels if not hasattr(labels, "to_numpy") else labels.to_numpy(), "groups")
     if observed.weights is not None or observed.symbols.shape != (n,):
         raise ValueError(
-            f"groups has shape {observed.symbols.shape} but x has {n} rows; give a cluster's label for each."
+            f"groups has shape {observed.symbols.shape} but x has {n} rows; "
+            "give a cluster's label for each."
         )
     symbols, _ = sortable(observed)
     ids = xp.searchsorted(xp.sort(symbols), symbols)
@@ -111,7 +112,7 @@ def _read_groups(labels: Any, n: int, size: int) -> tuple[Groups, AnyArray]:
         count >= LEAST_CLUSTERS,
         count,
         lambda few: (
-            f"groups has {few} clusters, and at least {LEAST_CLUSTERS} are needed ever to reject at "
+            f"groups has {few} clusters, and at least {LEAST_CLUSTERS} are needed to reject at "
             "5%; with so few, put them in the model as a factor."
         ),
     )

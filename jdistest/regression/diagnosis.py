@@ -1,4 +1,4 @@
-"""Say what is wrong: which views hold the evidence once the others are allowed for, and its shape."""
+"""Say what is wrong: which views hold the evidence, allowing for each other, and its shape."""
 
 from dataclasses import replace
 from functools import partial
@@ -78,11 +78,8 @@ def diagnose(
         members[basis.n_columns + place, pair] = True
     column = xp.minimum(leader, basis.n_columns - 1)
     path = xp.take(_paths(search), leader, 0)
-    weights = search.weigh(xp.stack([scores**2, xp.ones_like(scores)]))
-    squares = Search(tuple(f._replace(weights=f.weights**2) for f in search.families)).weigh(
-        xp.ones_like(scores)[None]
-    )
-    statistic, mean, square = (xp.take(each, evidence.leading) for each in (*weights, squares[0]))
+    sums = search.weigh(scores[None] ** 2)[0], search.totals(), search.totals(2)
+    statistic, mean, square = (xp.take(each, evidence.leading) for each in sums)
     statistic /= noise_variance(design, response)
     result = report(
         design,
@@ -166,7 +163,7 @@ def _select(
         )
 
     def next_round(state: Selected) -> Selected:
-        # Directions that the picked views fit at a later step than the one drawn, with room to spare.
+        # What the picked views fit at a later step than the one drawn, to leave nothing behind.
         smoother = _Smoother.of(
             search, cast(Views, design.source), state.scores, variances, state.steps
         )

@@ -13,7 +13,8 @@ from jdistest.regression.projection import Responses
 LEVERAGE_MARGIN = 12  # times leverage times concentration
 USUAL_CONCENTRATION = 4  # times 1/n; normal noise of one variance gives about 3
 CHANCE_SKEW = 0.15  # a local skewness that symmetric noise often shows
-SKEW_MARGIN = 1.6
+SKEW_MARGIN = 1.0
+FAR = 2.4  # the z-score from which skew tells
 
 
 def inflation(
@@ -49,16 +50,14 @@ def inflation(
 def for_unseen_noise(
     design: Design, response: Responses, mean: AnyArray, variance: AnyArray
 ) -> AnyArray:
-    """Lifts each statistic's ``mean`` to what noise of this ``variance`` would give, or rare events.
+    """Lifts each statistic's ``mean`` to what noise of this ``variance``, or rare events, give.
 
     If large values of y are rare, a small group of rows often has none. Their residuals are then
     alike, which looks like a precise departure, when it only shows that the noise went unseen.
     """
     if response.events is not None:
         variance = xp.maximum(variance, response.events.least_variance / response.unit**2)
-    least = variance * xp.concatenate(
-        [each.weights.sum(axis=-1).ravel() for each in design.search.families]
-    )
+    least = variance * design.search.totals()
     return xp.maximum(least / xp.maximum(mean, 1e-12 * least + 1e-30), 1)
 
 
@@ -80,13 +79,15 @@ def _for_skew(
     weigh, width = design.search.weigh, len(scores)
     fit = scores[None] / xp.maximum(abs(scores).max(), 1e-30)
     spread = xp.sqrt(xp.square(weigh(shares * fit)).sum(axis=0)) + 1e-15
-    sizes = design.directions.group_scores(abs(residuals), width)[:, :width]
-    pulls = weigh(sizes * fit) / spread[None]
-    pulls -= pulls.sum(axis=0, keepdims=True) / n_signs
+    # The short tail shows each row's scale; one value from the long tail would hide the rest.
+    short = xp.maximum(-xp.sign(skew) * residuals, 0)
+    pulls = weigh(design.directions.group_scores(short, width)[:, :width] * fit)
     is_sign = xp.arange(len(pulls), dtype=pulls.dtype)[:, None] < n_signs
-    lopsidedness = xp.where(is_sign, pulls**2 * pulls, 0).sum(axis=0)
+    pulls = xp.where(is_sign, pulls - pulls.sum(axis=0, keepdims=True) / n_signs, 0)
+    pulls /= xp.sqrt((pulls**2).sum(axis=0, keepdims=True)) + 1e-15
+    lopsidedness = (pulls**2 * pulls).sum(axis=0)
     z_scores = weigh(scores[None] * fit)[0] / spread
-    return SKEW_MARGIN * xp.clip(-skew * lopsidedness * z_scores, 0, 1e6)
+    return SKEW_MARGIN * xp.clip(-skew * lopsidedness * xp.clip(z_scores - FAR, 0, FAR), 0, 1e6)
 
 
 def _local_skew(neighbourhoods: AnyArray) -> AnyArray:

@@ -1,4 +1,4 @@
-"""The compiled heart of the bootstrap: multiply each unit's share of the scores by a random number."""
+"""The bootstrap's compiled loop: multiply each unit's share of the scores by a random number."""
 
 from typing import NamedTuple
 

@@ -1,7 +1,7 @@
 """What the regression test returns."""
 
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import jax
 import numpy as np
@@ -49,7 +49,7 @@ class RegressionResult(TestResult):
 
     @property
     def dependence(self) -> Any:
-        """What was allowed for: "independent", "serial" or "clustered"; nested lists for a batch."""
+        """What was allowed for: "independent", "serial" or "clustered"; lists for a batch."""
         return names_at((each.name.lower() for each in Assumed), self.assumed)
 
     @property
@@ -102,7 +102,7 @@ class RegressionResult(TestResult):
             return (
                 f"Assumed: rows in a series, whose noise may be correlated but forgets within "
                 f"{max(min(len(self.fitted), WINDOW) // MEMORY, MEMORY):,} rows{variance}.\n"
-                f"For independent rows, p would be {float(cast(jax.Array, self.independent_pvalue)):.3g}."
+                f"For independent rows, p would be {np.asarray(self.independent_pvalue):.3g}."
             )
         chance = max(STRONG_AUTOCORRELATION, AUTOCORRELATION_ERRORS / np.sqrt(len(self.fitted)))
         is_belied = self.independent_pvalue is None and self.autocorrelation > chance

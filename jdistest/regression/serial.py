@@ -1,4 +1,4 @@
-"""Serial correlation: by how much it could raise each score's variance, and cycles that it cannot mimic.
+"""Serial correlation: how far it could raise each score's variance, and cycles beyond it.
 
 A trend and slow noise cannot be told apart without an assumption. Ours is that the noise is a short
 autoregression or moving average, which forgets within an eighth of the series. Whittle's likelihood
@@ -20,7 +20,7 @@ from jdistest.kernels.spectrum import shrinkage
 WINDOW = 2048  # consecutive rows from which the spectrum is estimated
 N_BANDS = 128  # of frequencies
 MEMORY = 8  # times the noise's memory, at least, in the series
-# These priors were tuned on the serial panel of scripts/calibrations/regression.py.
+# These priors were tuned on the serial panel of scripts/calibrations/models.py.
 WHITE_PRIOR, DEPARTURE_PRIOR = 0.7, 0.3
 SLOWEST_MIXED_ROOT = 0.87  # beyond it, a root with a nugget would mimic any trend
 LINE = 20  # times its neighbours' median, beyond which an ordinate is a cycle and not noise
@@ -59,7 +59,7 @@ class Cycle(NamedTuple):
 
 
 def autocorrelation_score(series: AnyArray) -> AnyArray:
-    """The larger z-score of the first lag, and of the first four together, whatever the variances."""
+    """The larger z-score of the first lag, and of the first four together, for any variances."""
     products = [series[lag:] * series[:-lag] for lag in range(1, min(5, len(series)))]
     sums, squares = (
         xp.stack([f(each).sum() for each in products]) for f in (xp.positive, xp.square)
@@ -157,8 +157,8 @@ def strongest_cycle(series: AnyArray, unfitted: AnyArray) -> Cycle:
     """Fisher's test for a hidden period, against the median of neighbouring frequencies.
 
     It covers cycles too fast for the views' cosines, and fits what they left ``unfitted``.
-    Among ``m`` exponential ordinates, one more
-    exceeds ``t`` times the ``j``-th smallest with the chance ``Π_{i<j} (m - i) / (m - i + t)``.
+    Among ``m`` exponential ordinates, one more exceeds ``t`` times the ``j``-th smallest with the
+    chance ``Π_{i<j} (m - i) / (m - i + t)``.
     """
     n = len(series)
     transform = xp.fft.rfft(series)

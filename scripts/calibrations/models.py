@@ -190,7 +190,8 @@ def naming(replicates: int = 300) -> Iterator[str]:
     for correlation, amount in [(0.5, 0.2), (0.8, 0.2), (0.8, 0.3), (0.9, 1.0)]:
         found = results(partial(correlated, correlation=correlation, size=amount), replicates)
         flagged = np.array([each.covariate_pvalues for each in found]) <= 0.05
-        yield f"| {correlation} | {amount} | {flagged[:, 0].mean():.2f} | {flagged[:, 1:].any(axis=1).mean():.2f} |"
+        guilty, innocent = flagged[:, 0].mean(), flagged[:, 1:].any(axis=1).mean()
+        yield f"| {correlation} | {amount} | {guilty:.2f} | {innocent:.2f} |"
 
 
 def serial(replicates: int = 800) -> Iterator[str]:
