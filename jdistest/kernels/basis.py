@@ -15,7 +15,7 @@ from jdistest.core.numerics import map_rows, spaced
 from jdistest.core.points import Column
 from jdistest.kernels.coordinates import centred
 
-DEGREE = 3  # of each column's polynomials
+N_POWERS = 4  # of each column, from the constant to the cube
 LINEAR_RANGE = 8  # standard deviations beyond which a score grows only logarithmically
 N_KNOTS = 64  # quantiles, between which ranks are interpolated
 MAX_COSINES = 128
@@ -53,12 +53,14 @@ class Basis(PyTree):
     def families(self, points: AnyArray) -> list[AnyArray]:
         """Features ``(rows, views, features)`` of the columns, of the pairs, and of them all."""
         position, score = points[:, : self.n_columns], points[:, self.n_columns :]
-        powers = xp.stack([score, score**2 - 1, score * (score**2 - 2)], axis=-1)
+        powers = xp.stack(
+            [xp.ones_like(score), score, score**2 - 1, score * (score**2 - 2)], axis=-1
+        )
         waves = _cosine(position[..., None] * np.arange(1.0, self.n_cosines + 1)[None, None])
         found = [xp.concatenate([powers, waves], axis=-1)]
         if self.pairs:
             terms = 2 if len(self.pairs) <= FEW_PAIRS else 1
-            first, second = (powers[:, each, :terms] for each in np.transpose(self.pairs))
+            first, second = (powers[:, each, 1 : 1 + terms] for each in np.transpose(self.pairs))
             products = first[..., None] * second[:, :, None]
             found.append(products.reshape(len(points), len(self.pairs), -1))
         if self.n_joined > 1:

@@ -12,7 +12,7 @@ import numpy as np
 
 from jdistest.core.execution import AnyArray, dispatch, matmul, stop_gradient, to_numpy, xp
 from jdistest.core.numerics import pad, spaced
-from jdistest.kernels.basis import DEGREE, Basis
+from jdistest.kernels.basis import N_POWERS, Basis
 from jdistest.kernels.features import Blockwise
 from jdistest.kernels.low_rank import Factored, in_order, sorted_rows
 from jdistest.kernels.spectrum import Dense, NullSpace, shrinkage
@@ -168,27 +168,28 @@ def _of_columns(
     the path on the cosines, a step on the polynomials, each bump, and each band of 3 cosines."""
     n_views, frequency = len(gram), np.arange(1.0, basis.n_cosines + 1)
     decay = np.where(is_factor[:, None], 1.0, frequency[None] ** -4)
-    waves, to_waves = _descent(gram[:, DEGREE:, DEGREE:], decay, COLUMN_PATH, dof)
-    powers, to_powers = _descent(gram[:, :DEGREE, :DEGREE], decay[:, :DEGREE], {1: 1.0}, dof)
+    waves, to_waves = _descent(gram[:, N_POWERS:, N_POWERS:], decay, COLUMN_PATH, dof)
+    power_decay = np.hstack([decay[:, :1], decay[:, : N_POWERS - 1]])  # a level counts as a slope
+    powers, to_powers = _descent(gram[:, :N_POWERS, :N_POWERS], power_decay, {1: 1.0}, dof)
 
     centres = (np.arange(N_BUMPS) + 0.5) / N_BUMPS
     angles = np.pi * frequency[:, None]
     to_bumps = (np.exp(-((angles * BUMP_WIDTH / 2) ** 2)) * np.cos(angles * centres))[None]
-    to_bumps = to_bumps * length[:, DEGREE:] / length[:, DEGREE:].max(axis=1, keepdims=True)
-    left = (to_bumps * matmul(gram[:, DEGREE:, DEGREE:], to_bumps)).sum(axis=1)
+    to_bumps = to_bumps * length[:, N_POWERS:] / length[:, N_POWERS:].max(axis=1, keepdims=True)
+    left = (to_bumps * matmul(gram[:, N_POWERS:, N_POWERS:], to_bumps)).sum(axis=1)
     kept = (left > 0.03) & (dof >= LEAST_DOF_FOR_BUMPS)
-    to_bumps = _unit_length(to_bumps, gram[:, DEGREE:, DEGREE:], kept)
+    to_bumps = _unit_length(to_bumps, gram[:, N_POWERS:, N_POWERS:], kept)
 
     middles = frequency[2:-1]
     is_near = abs(middles[:, None] - frequency) <= 1
     bands = xp.where(is_near[None], xp.sign(stop_gradient(waves.eigenvalues))[:, None], 0)
     bumps = np.eye(N_BUMPS)[None] * kept.astype(left.dtype)[:, None]
-    width = DEGREE + basis.n_cosines + N_BUMPS
+    width = N_POWERS + basis.n_cosines + N_BUMPS
     blocks = [
-        (waves.weights, DEGREE),
+        (waves.weights, N_POWERS),
         (powers.weights, 0),
         (bumps, width - N_BUMPS),
-        (bands, DEGREE),
+        (bands, N_POWERS),
     ]
     weights = [xp.pad(w, ((0, 0), (0, 0), (at, width - at - w.shape[2]))) for w, at in blocks]
     shares = np.r_[
@@ -206,7 +207,7 @@ def _of_columns(
         np.outer(portion, shares),
         np.tile(steps, (n_views, 1)),
     )
-    of_waves = xp.pad(xp.concatenate([to_waves, to_bumps], 2), ((0, 0), (0, 0), (DEGREE, 0)))
+    of_waves = xp.pad(xp.concatenate([to_waves, to_bumps], 2), ((0, 0), (0, 0), (N_POWERS, 0)))
     return family, xp.concatenate([pad(to_powers, width), of_waves], 1)
 
 

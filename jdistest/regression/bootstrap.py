@@ -83,10 +83,9 @@ class Bootstrap(PyTree):
         if series is None:
             return evidence
 
-        ordered, evidence = (
-            xp.take(response.residuals, series.order),
-            evidence._replace(independent_pvalue=evidence.pvalue),
-        )
+        evidence = evidence._replace(independent_pvalue=evidence.pvalue)
+        ordered = xp.take(response.residuals, series.order)
+        ordered -= ordered.mean()
 
         def allowing_for_series() -> Evidence:
             part = window(len(ordered))
@@ -167,12 +166,11 @@ def _unshrunk(residuals: AnyArray, basis: AnyArray, groups: Groups) -> AnyArray:
     return fold(add_term, (residuals, residuals), orders, like=(residuals, basis, groups))[1]
 
 
-def _likeliest(design: Design, statistics: AnyArray, is_significant: AnyArray) -> AnyArray:
-    """The significant view that explains most, by Akaike's criterion. P-values would not do: a
+def _likeliest(design: Design, fits: AnyArray, is_significant: AnyArray) -> AnyArray:
+    """The significant view whose fit is best. P-values would not do: a
     strong departure widens its own resamples, and correlated columns then look alike."""
     search, place = design.search, np.arange(len(is_significant))
-    fits = statistics / 2 - search.totals() + xp.log(search.flat("shares"))
-    fits = search.best_by_view(fits) + xp.where(place < design.n_covariates, PARSIMONY, 0)
+    fits = fits + xp.where(place < design.n_covariates, PARSIMONY, 0)
     is_specific = is_significant & ((place < len(place) - 1) | (len(search.families) == 1))
     return xp.argmax(
         xp.where(xp.where(is_specific.any(), is_specific, is_significant), fits, -np.inf)
@@ -189,10 +187,12 @@ def _ranked(
     pvalues = (1 + (best[None] >= by_view[:, None]).astype(best.dtype).sum(axis=1)) / (1 + drawn)
     view = search.view_of("shares")
     is_significant = rejects(pvalues, LEVEL)
-    likeliest = _likeliest(design, observed / variance, is_significant)
+    fits = observed / (2 * variance) - search.totals() + xp.log(search.flat("shares"))  # Akaike's
+    best_fits = search.best_by_view(fits)
+    likeliest = _likeliest(design, best_fits, is_significant)
     chosen = xp.where(is_significant.any(), likeliest, by_view.argmax())
     leading = xp.argmax(xp.where(view == chosen, found.observed, -np.inf))
-    is_best = found.observed >= xp.take(by_view, view)
+    is_best = fits >= xp.take(best_fits, view)
     steps = search.best_by_view(xp.where(is_best, search.flat("steps"), 0))
 
     sample = xp.sort(found.best[0] if stopped_early else best)

@@ -19,7 +19,7 @@ from jdistest.core.execution import (
 from jdistest.core.numerics import pad, spaced
 from jdistest.core.points import Column, Columns
 from jdistest.kernels import views
-from jdistest.kernels.basis import DEGREE, Basis, positions_and_scores
+from jdistest.kernels.basis import N_POWERS, Basis, positions_and_scores
 from jdistest.kernels.custom import read_kernel
 from jdistest.kernels.descent import MAX_STEPS, RULES, adaptive_path, first_step
 from jdistest.kernels.families import Kernel
@@ -140,7 +140,7 @@ def decompose(x: Covariates, space: NullSpace, index: AnyArray | None = None) ->
     source: Spectrum | Views
     if x.basis is not None:
         source = build_views(x.basis, points, space, x.is_factor, size)
-        search, eigenvalues = source.search, source.search.families[0].eigenvalues[:, DEGREE:]
+        search, eigenvalues = source.search, source.search.families[0].eigenvalues[:, N_POWERS:]
         rows, points = source.rows, points[:, : x.basis.n_columns]
         nearby = xp.take(x.points[:, x.basis.n_joined :], rows, 0)
         neighbours = xp.take(rows, neighbourhoods(nearby, sorted_rows(nearby)))

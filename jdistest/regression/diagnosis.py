@@ -10,7 +10,7 @@ import numpy as np
 from jdistest.core.execution import AnyArray, matmul, segment_sum, stop_gradient, xp
 from jdistest.core.numerics import iterate, map_rows, pad
 from jdistest.core.results import LEVEL, rejects
-from jdistest.kernels.basis import DEGREE, Basis
+from jdistest.kernels.basis import N_POWERS, Basis
 from jdistest.kernels.spectrum import shrinkage
 from jdistest.kernels.views import COLUMN_PATH, Search, Views
 from jdistest.regression.bootstrap import Bootstrap
@@ -222,12 +222,12 @@ class _Smoother(NamedTuple):
         cls, search: Search, views: Views, scores: AnyArray, variances: AnyArray, least: AnyArray
     ) -> "_Smoother":
         own = search.split(views.sample, "eigenvalues")[0].swapaxes(0, 1)
-        gram = matmul(own[..., :DEGREE].swapaxes(1, 2), own)
-        is_clear = search.split(scores**2 > SHOWN * variances, "eigenvalues")[0][:, :DEGREE]
-        is_first = stop_gradient(search.families[0].eigenvalues[:, :DEGREE]) > 0.999
+        gram = matmul(own[..., :N_POWERS].swapaxes(1, 2), own)
+        is_clear = search.split(scores**2 > SHOWN * variances, "eigenvalues")[0][:, :N_POWERS]
+        is_first = stop_gradient(search.families[0].eigenvalues[:, :N_POWERS]) > 0.999
         polynomials = (is_clear | is_first).astype(scores.dtype)
         eigenvalues, view = search.flat("eigenvalues"), search.view_of("eigenvalues")
-        is_polynomial = (view < len(gram)) & (np.arange(len(view)) % gram.shape[-1] < DEGREE)
+        is_polynomial = (view < len(gram)) & (np.arange(len(view)) % gram.shape[-1] < N_POWERS)
         path = shrinkage(xp.where(is_polynomial, 0, eigenvalues), STEPS)
 
         _, left = stop_gradient(cls(search, gram, polynomials, path, least))._polynomials_first(
@@ -248,7 +248,9 @@ class _Smoother(NamedTuple):
 
     def _polynomials_first(self, scores: AnyArray) -> tuple[AnyArray, AnyArray]:
         """Their coefficients and the scores that they leave, each ``(rows, directions)``."""
-        fitted = self.search.split(scores, "eigenvalues")[0][..., :DEGREE] * self.polynomials[None]
+        fitted = (
+            self.search.split(scores, "eigenvalues")[0][..., :N_POWERS] * self.polynomials[None]
+        )
         explained = matmul(fitted.swapaxes(0, 1), self.gram).swapaxes(0, 1)
         fitted, explained = (
             pad(each.reshape(len(scores), -1), scores.shape[1])

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jdistest.core.execution import AnyArray, dispatch, matmul
-from jdistest.core.numerics import only_if, while_loop
+from jdistest.core.numerics import only_if, scan, while_loop
 from jdistest.core.samplers import random_words, unit_interval
 from jdistest.kernels.views import Search
 from jdistest.regression.resampling import UNROUNDED, Moments
@@ -107,12 +107,15 @@ def resample(
 
     def goes_on(state: Resampled) -> jax.Array:
         settled = (state.best[0] >= state.observed.max()).astype(float).mean() > SETTLED
-        return (state.turns < n_blocks) & ~(settled & stops_early)
+        return (state.turns < n_blocks) & ~settled
 
     zeros, unseen = jnp.zeros_like(observed), jnp.full((n_blocks, size), -jnp.inf, float)
     kept = jnp.zeros((min(size, KEPT_SCORES), width))
     start = Resampled(jnp.uint32(0), Moments(*[zeros[None]] * 3), zeros, unseen, zeros, kept)
-    return while_loop(goes_on, add_block, start)
+    if stops_early:
+        return while_loop(goes_on, add_block, start)
+    # A count that does not depend on y lets a batch share its multipliers.
+    return scan(lambda state, _: (add_block(state), None), start, jnp.arange(n_blocks))[0]
 
 
 def _pooled_moments(pool: jax.Array) -> Moments:
