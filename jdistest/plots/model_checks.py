@@ -67,7 +67,7 @@ def profile(
 ) -> Axes:
     """The residuals and the fitted departure along one covariate, by default the leading one.
 
-    If the model is right, the whole departure stays within the band 95% of the time.
+    The band holds 95% of the resamples' whole curves, at the smoothness that the data chose.
     """
     found = _findings(result)
     index = _by_evidence(result)[0] if along is None else _index(result, along)
