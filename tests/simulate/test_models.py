@@ -18,7 +18,7 @@ COUNTS = {"family": "poisson", "slopes": [0.3, -0.2], "exposure": True}
 
 def staged(scenario, share_null=False, **options):
     parts = {
-        "scenario": scenario | {"samples": 60},
+        "scenario": {"samples": 60} | scenario,
         "procedure": {"name": "regression_test", **options},
     }
     return stage_cell(Study(**parts, replicates=2, share_null=share_null), {})
@@ -93,8 +93,11 @@ def test_the_test_gets_the_scenarios_model(
     assert (given["groups"] is not None) == has_groups
 
 
-def test_a_gaussian_null_on_a_fixed_design_is_shared():
-    cell = staged({"name": "regression"}, share_null=True, calibration="gaussian")
+@pytest.mark.parametrize(
+    "options", [{"calibration": "gaussian"}, {"kernel": "sobolev", "dependence": "independent"}]
+)
+def test_one_kernel_on_a_fixed_design_shares_its_null(options):
+    cell = staged({"name": "regression", "samples": 200}, share_null=True, **options)
     assert "reject:strict" in cell.dtypes
 
 
