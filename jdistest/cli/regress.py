@@ -172,7 +172,7 @@ def _panels(
     if result.findings is None or (covariates.width == 1 and not has_offset):
         pairs = zip(covariates, result.names.columns, strict=True)
         yield from (partial(data, values) for values, column in pairs if not column.levels)
-    yield from panels(result, response)
+    yield from panels(result)
 
 
 def _as_options(message: str) -> str:

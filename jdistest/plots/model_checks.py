@@ -22,23 +22,24 @@ from jdistest.plots.canvas import (
     require_one,
 )
 from jdistest.plots.regression import date_ticks, descent_path
-from jdistest.regression.findings import Findings, as_dates, extremes
+from jdistest.regression.findings import Findings, as_dates, value_text
 from jdistest.regression.result import RegressionResult
 
 MOST_COVARIATES = 4  # drawn when none is named
 MOST_TICKS = 16
 MOST_DOTS = 32
+N_STRIPS = 4  # along each number of a pair
 MOST_SHARES, EVENTS_EACH = 10, 5  # a reliability curve's groups, and the events each should expect
 BAND: dict[str, Any] = {"color": GUIDE, "alpha": 0.25, "label": "95% band if the model is right"}
 
 
-def diagnostics(result: RegressionResult, figure: Figure | None = None, *, y: Any = None) -> Figure:
+def diagnostics(result: RegressionResult, figure: Figure | None = None) -> Figure:
     """A panel for each covariate or pair that the verdict names, or else for those with the least
-    p-values; and for probabilities ``reliability``, which takes ``y``.
+    p-values; and for probabilities ``reliability``.
 
     Without a figure, pyplot makes one.
     """
-    chosen = panels(result, y)
+    chosen = panels(result)
     if figure is None:
         from matplotlib import pyplot
 
@@ -46,9 +47,9 @@ def diagnostics(result: RegressionResult, figure: Figure | None = None, *, y: An
     return arrange(chosen, figure)
 
 
-def panels(result: RegressionResult, y: Any = None) -> list[Callable[[Axes], Any]]:
+def panels(result: RegressionResult) -> list[Callable[[Axes], Any]]:
     require_one(result)
-    last: list[Any] = [partial(reliability, result, y=y)] * bool(result.are_probabilities)
+    last: list[Any] = [partial(reliability, result)] * bool(result.are_probabilities)
     if result.findings is None:
         return [partial(descent_path, result), *last]
     named = _named(result)
@@ -113,7 +114,7 @@ def interaction(
     *,
     pair: tuple[str | int, ...] | None = None,
 ) -> Axes:
-    """Where the response lies above and below the model, over a pair that the verdict names."""
+    """The mean residuals over a pair that the verdict names."""
     found, named = _findings(result), _named(result)
     pairs = [view for view in named if len(view) == 2]
     if pair is not None:
@@ -123,25 +124,20 @@ def interaction(
     first, second = (result.names.column(index) for index in pairs[0])
     title = f"Interaction of {literal(first.name)} and {literal(second.name)}"
     axis = prepared(axis, title, first.name, second.name)
-    sign = float(found.signs[named.index(pairs[0])])
-    if not (sign and extremes(first) and extremes(second)):
-        words = "The pattern is not one of high and low.\nAdd the pair to the model to see it."
-        axis.text(0.5, 0.5, words, ha="center", va="center")
-        axis.set(xticks=[], yticks=[])
-        return axis
-    cells, response = sign * np.array([[1, -1], [-1, 1]]), literal(result.names.response)
-    axis.imshow(cells, "RdBu_r", vmin=-2.5, vmax=2.5, origin="lower", aspect="auto")
-    for (row, place), value in np.ndenumerate(cells):
-        words = f"{response} is {'above' if value > 0 else 'below'}\nthe model"
-        axis.text(place, row, words, ha="center", va="center")
-    axis.set_xticks([0, 1], map(literal, extremes(first)))
-    axis.set_yticks([0, 1], map(literal, extremes(second)))
+    cells = np.asarray(found.cells[named.index(pairs[0])], float)
+    (across, xticks), (up, yticks) = (_strips(result, index) for index in pairs[0])
+    weights, totals = up @ cells.swapaxes(1, 2) @ across.T
+    means = np.ma.divide(totals, weights)
+    reach = abs(means).max()
+    image = axis.imshow(means, "RdBu_r", vmin=-reach, vmax=reach, origin="lower", aspect="auto")
+    axis.figure.colorbar(image, ax=axis, label=literal(_scale(result), 60))
+    axis.set_xticks(range(len(xticks)), xticks)
+    axis.set_yticks(range(len(yticks)), yticks)
     return axis
 
 
-def reliability(result: RegressionResult, axis: Axes | None = None, *, y: Any = None) -> Axes:
-    """The estimated chance of an event against the model's, in groups of rows of similar chances.
-    With ``y``, the observed shares too.
+def reliability(result: RegressionResult, axis: Axes | None = None) -> Axes:
+    """The observed and fitted shares of events against the model's chance, in groups of rows.
 
     If the chances are right and the rows independent, every share is within the band at least 95%
     of the time.
@@ -150,8 +146,6 @@ def reliability(result: RegressionResult, axis: Axes | None = None, *, y: Any = 
     if not result.are_probabilities:
         raise ValueError("result is not about probabilities; draw it with profile or departure.")
     chances = np.clip(np.asarray(result.null_fit, float), 0, 1)
-    if y is not None and np.shape(y) != chances.shape:
-        raise ValueError(f"y has shape {np.shape(y)}; it must be {chances.shape}.")
     count = int(np.clip(_expected_events(result) // EVENTS_EACH, 2, MOST_SHARES))
     # Groups hold equal variance, so that rare events are not spread thinly. Ties stay together.
     ordered = np.sort(chances)
@@ -169,9 +163,8 @@ def reliability(result: RegressionResult, axis: Axes | None = None, *, y: Any = 
     else:
         axis.vlines(predicted, low, high, linewidth=12, **BAND)
     axis.plot(predicted, predicted + fitted, ".-", color=MODEL, linewidth=2, label="fitted chance")
-    if y is not None:
-        shares = _means(groups, ones, np.asarray(y, float))[1]
-        axis.plot(predicted, shares, "o", color=DATA, markersize=5, label="observed")
+    shares = predicted + _means(groups, ones, np.asarray(result.residuals, float))[1]
+    axis.plot(predicted, shares, "o", color=DATA, markersize=5, label="observed")
     axis.axline((predicted[0],) * 2, slope=1, color="black", linestyle="--", linewidth=1)
     return legend(axis)
 
@@ -232,3 +225,25 @@ def _means(groups: np.ndarray, weights: np.ndarray, *values: np.ndarray) -> list
     groups = np.unique(groups, return_inverse=True)[1]
     totals = np.bincount(groups, weights)
     return [totals, *(np.bincount(groups, weights * each) / totals for each in values)]
+
+
+def _strips(result: RegressionResult, index: int) -> tuple[np.ndarray, list[str]]:
+    """Which of a pair's cells make up each strip along one column, and each strip's label."""
+    found, column = _findings(result), result.names.column(index)
+    rows, x, cells = (
+        np.asarray(found.rows[index]),
+        np.asarray(found.x[index]),
+        found.cells.shape[-1],
+    )
+    of_cell = np.arange(cells) * (cells if column.levels else N_STRIPS) // cells
+    of_bin, span = np.repeat(of_cell, len(x) // cells)[rows > 0], np.ptp(x := x[rows > 0])
+    labels = []
+    for strip in np.unique(of_bin):
+        own = x[of_bin == strip]
+        if column.levels:
+            labels.append(", ".join(dict.fromkeys(str(column.levels[round(k)]) for k in own)))
+        else:
+            labels.append(
+                value_text(np.average(own, weights=rows[rows > 0][of_bin == strip]), column, span)
+            )
+    return (np.unique(of_bin)[:, None] == of_cell).astype(float), [*map(literal, labels)]

@@ -15,7 +15,7 @@ from jdistest.kernels.spectrum import shrinkage
 from jdistest.kernels.views import COLUMN_PATH, Search, Views
 from jdistest.regression.bootstrap import Bootstrap
 from jdistest.regression.dependence import Series
-from jdistest.regression.design import Covariates, Design
+from jdistest.regression.design import Covariates, Design, view_columns
 from jdistest.regression.findings import Findings
 from jdistest.regression.projection import Responses
 from jdistest.regression.resampling import Evidence, noise_variance
@@ -24,6 +24,7 @@ from jdistest.regression.serial import CYCLE_BAND, Cycle, strongest_cycle
 
 ROUNDS = 3  # views that can be named
 N_BINS = 64
+N_CELLS = 8  # along each column of a pair
 STEPS = np.append(0, 3 ** np.arange(19)).astype(np.int32)
 PENALTY = 2.0  # times Mallows's, so that noise is drawn as flat
 SHOWN = 4.0  # the squared z-score from which a higher polynomial is drawn
@@ -92,7 +93,10 @@ def diagnose(
         path_steps=xp.take(search.flat("steps"), path),
         column=column,
     )
-    products = [xp.sign(part[:, 0]) for part in search.split(stop_gradient(shown), "eigenvalues")]
+    products = [  # a sign, where the plain product is most of the departure
+        xp.where(2 * part[:, 0] ** 2 > (part**2).sum(axis=1), xp.sign(part[:, 0]), 0)
+        for part in search.split(stop_gradient(shown), "eigenvalues")
+    ]
     return replace(
         result,
         covariate_pvalues=xp.where(members & (result.residual_std > 0), pvalues[:, None], 1).min(
@@ -100,9 +104,8 @@ def diagnose(
         ),
         findings=Findings(
             views=named,
-            signs=xp.take(
-                xp.where(selected.steps == 1, xp.concatenate(products), 0), xp.maximum(named, 0)
-            ),
+            signs=xp.take(xp.concatenate(products), xp.maximum(named, 0)),
+            cells=_cells(x, *still, named),
             is_fast=xp.take(selected.steps, xp.maximum(named, 0)) > N_BINS**4 // 2,
             period=period,
             clock=np.int32(-1) if series is None else series.clock,
@@ -257,6 +260,21 @@ class _Smoother(NamedTuple):
             for each in (pad(fitted, self.gram.shape[-1]), explained)
         )
         return fitted, scores - explained
+
+
+def _cells(x: Covariates, design: Design, response: Responses, named: AnyArray) -> AnyArray:
+    """Over each named view's first and last column, on the scale of the link."""
+    n, ends = len(x.points), np.array([(view[0], view[-1]) for view in view_columns(x)], np.int32)
+    scale, unit = design.space.feature_scale[:n], response.unit / response.gain
+    terms = scale**2, unit * scale * response.residuals[:n]
+
+    def totals(pair: AnyArray) -> AnyArray:
+        places = xp.take(design.points[:n], pair, 1) * N_CELLS
+        first, second = xp.clip(places, 0, N_CELLS - 1).astype(np.int32).T
+        return xp.stack([segment_sum(each, first * N_CELLS + second, N_CELLS**2) for each in terms])
+
+    pairs = xp.take(ends, xp.maximum(named, 0), 0)
+    return map_rows(totals, pairs).reshape(ROUNDS, 2, N_CELLS, N_CELLS)
 
 
 def _profiles(

@@ -28,6 +28,7 @@ class Findings(NamedTuple):
 
     views: jax.Array  # those that hold evidence, strongest first, and then -1
     signs: jax.Array  # of the product that each pair misses, or 0
+    cells: jax.Array  # (views, 2, cells, cells), over each pair: the weight and the residuals' sum
     is_fast: jax.Array  # whether each departure is too fine for the bins
     period: jax.Array  # of a cycle along the time axis, in rows, or 0
     clock: jax.Array  # that column
@@ -80,7 +81,7 @@ class Findings(NamedTuple):
         ends = np.asarray(self.x[index])[self.rows[index] > 0][[0, -1]]
 
         def where(run: list[float]) -> str:
-            low, high = (_value(each, column, ends[1] - ends[0]) for each in (run[0], run[-1]))
+            low, high = (value_text(each, column, ends[1] - ends[0]) for each in (run[0], run[-1]))
             if low == high:
                 return f"at {low}"
             if run[0] == ends[0] or run[-1] == ends[1]:
@@ -134,7 +135,7 @@ def as_dates(days: float | np.ndarray) -> np.ndarray:
     return np.round(86400e3 * np.asarray(days, float)).astype("datetime64[ms]")
 
 
-def _value(value: float, column: Column, span: float) -> str:
+def value_text(value: float, column: Column, span: float) -> str:
     """To the digits that tell a hundredth of the column's range, or three if those are more."""
     if column.is_time:
         return str(as_dates(value).astype("datetime64[D]" if span > 20 else "datetime64[m]"))

@@ -183,6 +183,8 @@ def regression_test(
         result,
         fitted=resized(result.fitted, values.shape[-1]),
         null_fit=poison(as_float(responses.null_fit), result.valid),
+        residuals=poison(as_float(values - responses.null_fit), result.valid),
+        are_probabilities=result.are_probabilities & (values % 1 == 0).all(axis=-1),
         covariate_pvalues=result.pvalue[..., None] if d == 1 else result.covariate_pvalues,
         calibration=label if calibration == "gaussian" and fit.link is None else "approximate",
         method=f"Kernel descent test, {resampling.words}",

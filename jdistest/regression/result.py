@@ -40,6 +40,7 @@ class RegressionResult(TestResult):
     path_steps: jax.Array  # (..., s), every step looked at; the last may repeat
     path_pvalues: jax.Array  # (..., s), each step's own p-value, with no charge for the search
     null_fit: jax.Array = hidden()  # (..., n)
+    residuals: jax.Array = hidden()  # (..., n), y minus ``null_fit``
     assumed: jax.Array = hidden()  # an ``Assumed``
     are_probabilities: jax.Array = hidden()  # whether ``null_fit`` gives the chances of 0/1 data
     findings: Findings | None = hidden(default=None)
@@ -163,6 +164,7 @@ def report(
         path_steps=path_steps,
         path_pvalues=xp.where(testable, evidence.marginals, 1),
         null_fit=fit,
+        residuals=fit,
         assumed=evidence.assumed,
         are_probabilities=np.False_ if events is None else events.highest[0] == 1,
         calibration="approximate",

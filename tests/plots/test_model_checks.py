@@ -74,12 +74,12 @@ def test_a_factor_is_drawn_by_level(trial, axis):
 
 def test_a_pair_is_drawn_and_worded_by_its_corners(trial):
     x, noise = trial
-    y = np.where(x.sex == "f", 0.2, -0.2) * x.dose + noise
+    y = np.where(x.sex == "f", 1, -1) * x.dose + noise
     result = jd.regression_test(x, y, null="linear", **QUICK)
     assert "above it where dose is low and sex is 'm', or dose is high and sex is 'f'" in str(
         result
     )
-    (axis,) = jd.plots.diagnostics(result, Figure()).axes
+    axis, _ = jd.plots.diagnostics(result, Figure()).axes
     assert (axis.get_xlabel(), axis.get_ylabel()) == ("dose", "sex")
     corners = axis.images[0].get_array()[[0, -1]][:, [0, -1]]
     np.testing.assert_array_equal(np.sign(corners), [[-1, 1], [1, -1]])
@@ -104,7 +104,7 @@ def test_rare_events_stay_in_the_band_only_if_calibrated(rng, shift):
     chances = rng.beta(1, 27.6, 1000)
     y = rng.random(1000) < expit(logit(chances) + shift)
     result = jd.regression_test(chances, y, null=chances, **QUICK)
-    axis = jd.plots.diagnostics(result, Figure(), y=y).axes[-1]
+    axis = jd.plots.diagnostics(result, Figure()).axes[-1]
     low, high = band(axis)
     for label in ("fitted", "observed"):
         predicted, found = drawn(axis, label).get_data()
