@@ -50,7 +50,7 @@ def study(trials=100):
         x = rng.random((ROWS, COVARIATES))
         y = 0.5 * np.cos(2 * np.pi * x[:, 0]) + rng.normal(size=ROWS)
         bandwidths = np.asarray(learn_bandwidths(x[train], y[train]))
-        default = jd.regression_test(x, y, null="linear", key=key)
+        default = jd.regression_test(x, y, null="linear", kernel=jd.kernels.Matern(), key=key)
         learned = jd.regression_test(
             x[test], y[test], null="linear", kernel=jd.kernels.Gaussian(bandwidths), key=key
         )

@@ -22,7 +22,8 @@ class Points(PyTree):
 class Column(NamedTuple):
     name: str
     levels: Labels | None = None  # of a factor, whose values are then codes
-    is_time: bool = False  # dates, in days since 1970, or durations in days
+    is_time: bool = False  # dates or durations, in days
+    is_date: bool = False  # counted from 1970
 
 
 class Columns(NamedTuple):
@@ -70,7 +71,7 @@ def _read_column(where: str, name: str, values: Any) -> tuple[AnyArray, Column]:
         return numeric(where, values), Column(name)
     if kind == "M":
         values = np.asarray(values, "datetime64[us]") - np.datetime64(0, "us")
-    return np.asarray(values) / np.timedelta64(1, "D"), Column(name, is_time=True)
+    return np.asarray(values) / np.timedelta64(1, "D"), Column(name, is_time=True, is_date=kind == "M")
 
 
 def require_aligned(**objects: Any) -> None:

@@ -83,8 +83,8 @@ def positions_and_scores(x: AnyArray, is_factor: tuple[bool, ...]) -> AnyArray:
     knots = xp.sort(x)[:, spaced(n, min(n, N_KNOTS))]
     low, high = knots[:, :1], knots[:, -1:]
     span = xp.where(high > low, high - low, 1)
+    ranks = xp.sign(knots[..., None] - knots[:, None]).mean(axis=-1) / 2 + 0.5  # before rounding
     x, knots = (x - low) / span, (knots - low) / span
-    ranks = xp.sign(knots[..., None] - knots[:, None]).mean(axis=-1) / 2 + 0.5
     # Cramér and von Mises's statistic, which uniform data keep below 0.46 in 95% of samples.
     unevenness = min(n, 512) * ((ranks - knots) ** 2).mean(axis=1, keepdims=True)
     by_rank = xp.clip(2 * unevenness - 0.8, 0, 1) * (1.0 - np.array(is_factor))[:, None]
@@ -94,7 +94,7 @@ def positions_and_scores(x: AnyArray, is_factor: tuple[bool, ...]) -> AnyArray:
     position = (0.5 + (cells - 1) * x) / cells
     position += by_rank * (map_rows(xp.interp, x, knots, ranks) - position)
 
-    middle, inner = knots[:, [knots.shape[1] // 2]], knots[:, 1:-1]
+    middle, inner = xp.median(knots, axis=1, keepdims=True), knots[:, 1:-1]
     scale = 1.25 * abs(inner - middle).mean(axis=1, keepdims=True) + 1e-6
     score = xp.arcsinh((x - middle) / (LINEAR_RANGE * scale))
     score -= score.mean(axis=1, keepdims=True)

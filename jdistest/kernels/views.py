@@ -23,12 +23,13 @@ N_BUMPS, BUMP_WIDTH = 20, 0.045
 LEAST_DOF_FOR_BUMPS = 40
 
 # Each step's share of the level, and the other statistics'. They were tuned on the regression and
-# GLM panels of scripts/calibrations/regression.py, where power is flat within a factor of two.
-COLUMN_PATH = {3**3: 0.6, 3**6: 1.0, 3**9: 0.7, 3**12: 0.7, 3**15: 0.3, 3**18: 0.3}
-PAIR_PATH = {1: 1.5, 3**6: 0.3}
+# GLM panels of scripts/calibrations/, where power is flat within a factor of two.
+COLUMN_PATH = {3**3: 0.6, 3**6: 1.6, 3**9: 0.7, 3**12: 0.6, 3**15: 0.2, 3**18: 0.2}
+PAIR_PATH = {1: 1.7, 3**6: 0.2}
 JOINT_PATH = {1: 0.15, 3**3: 0.15, 3**6: 0.1, 3**12: 0.1}
-POLYNOMIAL_SHARE, BUMPS_SHARE, BANDS_SHARE = 1.5, 1.5, 2.0
-EXTRA_SHARE = 0.15  # of a column that is in no pair, such as the fitted values, beside all others
+POLYNOMIAL_SHARE, BUMPS_SHARE, BANDS_SHARE = 1.6, 2.1, 2.0
+FINE_SHARE = 0.4  # what fine structure keeps of its share, among several columns
+EXTRA_SHARE = 0.06  # of a column that is in no pair, such as the fitted values, beside all others
 
 
 class Family(NamedTuple):
@@ -192,11 +193,12 @@ def _of_columns(
         (bands, N_POWERS),
     ]
     weights = [xp.pad(w, ((0, 0), (0, 0), (at, width - at - w.shape[2]))) for w, at in blocks]
+    fine = FINE_SHARE if basis.n_joined > 1 else 1
     shares = np.r_[
-        list(COLUMN_PATH.values()),
+        [share * (fine if step > 3**6 else 1) for step, share in COLUMN_PATH.items()],
         POLYNOMIAL_SHARE,
         np.full(N_BUMPS, BUMPS_SHARE / N_BUMPS),
-        BANDS_SHARE / (middles * (1 / middles).sum()),
+        fine * BANDS_SHARE / (middles * (1 / middles).sum()),
     ]
     portion = np.where(np.arange(n_views) < basis.n_joined, 1 / basis.n_joined, EXTRA_SHARE)
     steps = np.r_[list(COLUMN_PATH), 1, np.full(N_BUMPS, 3**8), 2 * middles**4].astype(np.int32)

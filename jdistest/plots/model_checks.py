@@ -92,9 +92,9 @@ def profile(
         wanted = _expected_events(result) / EVENTS_EACH if result.are_probabilities else rows.sum()
         groups = (np.cumsum(rows) - rows / 2) * np.clip(wanted, 4, MOST_DOTS) // rows.sum()
         sizes, dots, residuals = _means(groups, rows, x, residuals)
-        places, dots = (as_dates(each) if column.is_time else each for each in (x, dots))
+        places, dots = (as_dates(each) if column.is_date else each for each in (x, dots))
         axis.fill_between(places, -band, band, linewidth=0, **BAND)
-        if column.is_time:
+        if column.is_date:
             date_ticks(axis)
     areas = 6 + 18 * sizes / sizes.max()
     axis.scatter(dots, residuals, areas, DATA, linewidths=0, zorder=3, label="mean residuals")
@@ -210,9 +210,9 @@ def _title(result: RegressionResult, index: int) -> str:
 
 def _scale(result: RegressionResult) -> str:
     link, response = result.names.link, result.names.response
-    if link == "identity" and not result.are_probabilities:
-        return f"{response} minus the model"
-    return f"{response} minus the model, {'logit' if link == 'identity' else link} scale"
+    if link == "natural":
+        link = "logit" if result.are_probabilities else "log" if result.are_counts else "identity"
+    return f"{response} minus the model" + f", {link} scale" * (link != "identity")
 
 
 def _expected_events(result: RegressionResult) -> float:

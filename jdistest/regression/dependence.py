@@ -66,7 +66,7 @@ def read_rows(x: Columns, groups: Any, dependence: Dependence, size: int) -> tup
 
 
 def _as_series(values: AnyArray, columns: tuple[Column, ...], always: bool) -> Series:
-    dates = [j for j, column in enumerate(columns) if column.is_time]
+    dates = [j for j, column in enumerate(columns) if column.is_date]
     if dates:  # they give the order, whatever that of the rows
         return Series(
             np.argsort(values[:, dates[0]], stable=True),

@@ -1,6 +1,6 @@
 """Everything that depends on x and the null model's Jacobian, worked out once for any responses."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -129,7 +129,7 @@ def padded_rows(x: Covariates) -> int:
 def decompose(x: Covariates, space: NullSpace, index: AnyArray | None = None) -> Design:
     """``index`` is the null's linear predictor, if it gets a view."""
     n, size, points = len(x.points), padded_rows(x), x.points
-    if x.sees_the_fit:
+    if x.sees_the_fit and index is not None:
         parts = (
             xp.split(points, 2, axis=1),
             positions_and_scores(index[:, None], (False,)).T[:, :, None],
@@ -145,11 +145,11 @@ def decompose(x: Covariates, space: NullSpace, index: AnyArray | None = None) ->
         nearby = xp.take(x.points[:, x.basis.n_joined :], rows, 0)
         neighbours = xp.take(rows, neighbourhoods(nearby, sorted_rows(nearby)))
     else:
-        order = sorted_rows(points)
+        order, kernel = sorted_rows(points), cast(Kernel, x.kernel)
         if x.rank is None:
-            source = dense_spectrum(x.kernel, points, space, size=size)
+            source = dense_spectrum(kernel, points, space, size=size)
         else:
-            source = low_rank_spectrum(x.kernel, points, space, order, size=size, rank=x.rank)
+            source = low_rank_spectrum(kernel, points, space, order, size=size, rank=x.rank)
         eigenvalues, neighbours = source.eigenvalues[None], neighbourhoods(points, order)
 
     # Noise is measured in its own standard deviation, so no rule depends on y or its units.

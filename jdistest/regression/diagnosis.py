@@ -24,6 +24,7 @@ from jdistest.regression.serial import CYCLE_BAND, Cycle, strongest_cycle
 
 ROUNDS = 3  # views that can be named
 N_BINS = 64
+BAND_QUANTILE = 0.98  # covers about 95%, since the data choose the smoothness and resamples do not
 N_CELLS = 8  # along each column of a pair
 STEPS = np.append(0, 3 ** np.arange(19)).astype(np.int32)
 PENALTY = 2.0  # times Mallows's, so that noise is drawn as flat
@@ -45,7 +46,8 @@ def diagnose(
 ) -> RegressionResult:
     """The default test of one response."""
     search, views = design.search, cast(Views, design.source)
-    basis, still = cast(Basis, x.basis), stop_gradient((design, response))
+    basis = cast(Basis, x.basis)
+    still: tuple[Design, Responses] = stop_gradient((design, response))
     scores = design.directions.scores(response.residuals)
     evidence = bootstrap.of_one(*still)
     variances = (evidence.null_scores**2).mean(axis=0)
@@ -108,7 +110,7 @@ def diagnose(
             cells=_cells(x, *still, named),
             is_fast=xp.take(selected.steps, xp.maximum(named, 0)) > N_BINS**4 // 2,
             period=period,
-            clock=np.int32(-1) if series is None else series.clock,
+            clock=xp.asarray(np.int32(-1) if series is None else series.clock),
             **_profiles(
                 x,
                 *still,
@@ -130,12 +132,9 @@ def _cycle(residuals: AnyArray, unfitted: AnyArray, series: Series) -> Cycle:
     """The strongest cycle along the time axis, if there is one, with its fit by row."""
     ordered = [xp.take(each, series.order) for each in (residuals, unfitted)]
     nothing = Cycle(np.float64(1), np.float64(0), np.zeros(len(series.order)))
-    if isinstance(series.clock, np.generic | np.ndarray) and series.clock < 0:
-        cycle = nothing
-    else:
-        cycle = jax.tree.map(
-            partial(xp.where, series.clock >= 0), strongest_cycle(*ordered), nothing
-        )
+    has_clock, cycle = series.clock >= 0, nothing
+    if has_clock is not np.False_:
+        cycle = jax.tree.map(partial(xp.where, has_clock), strongest_cycle(*ordered), nothing)
     return cycle._replace(fit=segment_sum(cycle.fit, series.order, len(unfitted)))
 
 
@@ -280,8 +279,8 @@ def _cells(x: Covariates, design: Design, response: Responses, named: AnyArray) 
 def _profiles(
     x: Covariates, design: Design, response: Responses, coefficients: AnyArray, null: AnyArray
 ) -> dict[str, AnyArray]:
-    """Along each column, in bins: the residuals' mean, the fit, and the band that 95% of the
-    resamples' fits stay within throughout. All are on the scale of the link."""
+    """Along each column, in bins: the residuals' mean, the fit, and the band that a right model's
+    fit stays within throughout. All are on the scale of the link."""
     search, views, n = design.search, cast(Views, design.source), len(x.points)
     values = xp.hstack([x.values, response.null_fit[:, None]])[:, : design.points.shape[1]].T
     bins = xp.clip(design.points[:n].T * N_BINS, 0, N_BINS - 1).astype(np.int32)
@@ -311,5 +310,5 @@ def _profiles(
         "x": values[:, :1] + offsets / xp.maximum(rows, 1),
         "residuals": unit * residuals / xp.maximum(weight, 1e-20),
         "fit": unit * curves[..., 0],
-        "band": unit * sd * furthest[:, [int(0.95 * len(null))]],
+        "band": unit * sd * furthest[:, [int(BAND_QUANTILE * len(null))]],
     }

@@ -117,7 +117,7 @@ def extremes(column: Column) -> list[str]:
     """What its low and its high values are called. Three levels or more have no order."""
     if column.levels:
         return [repr(each) for each in column.levels.tolist()] * (len(column.levels) == 2)
-    return ["early", "late"] if column.is_time else ["low", "high"]
+    return ["early", "late"] if column.is_date else ["low", "high"]
 
 
 def _corners(first: Column, second: Column, sign: float) -> str:
@@ -137,7 +137,7 @@ def as_dates(days: float | np.ndarray) -> np.ndarray:
 
 def value_text(value: float, column: Column, span: float) -> str:
     """To the digits that tell a hundredth of the column's range, or three if those are more."""
-    if column.is_time:
+    if column.is_date:
         return str(as_dates(value).astype("datetime64[D]" if span > 20 else "datetime64[m]"))
     digits = max(3, int(np.log10(max(abs(value), span) / max(span, 1e-30))) + 3)
     return np.format_float_positional(float(f"{value:.{digits}g}"), trim="-")

@@ -90,6 +90,7 @@ class KnownMean(PyTree):
     valid: AnyArray
     may_be_fitted: bool = static()  # to these very rows
     words = "equals the given values"
+    link = "natural"  # logit for probabilities, log for rates, and otherwise none
 
     def linearise(self, x: Columns, y: AnyArray) -> Fit:
         mean = xp.broadcast_to(self.values, y.shape)

@@ -9,6 +9,7 @@ import numpy as np
 from jdistest.core.execution import AnyArray, static, stop_gradient, xp
 from jdistest.core.numerics import pad
 from jdistest.core.results import TestResult, hidden, names_at
+from jdistest.kernels.spectrum import Spectrum
 from jdistest.regression.design import Design
 from jdistest.regression.findings import Findings, Names
 from jdistest.regression.projection import Responses
@@ -43,6 +44,7 @@ class RegressionResult(TestResult):
     residuals: jax.Array = hidden()  # (..., n), y minus ``null_fit``
     assumed: jax.Array = hidden()  # an ``Assumed``
     are_probabilities: jax.Array = hidden()  # whether ``null_fit`` gives the chances of 0/1 data
+    are_counts: jax.Array = hidden()
     findings: Findings | None = hidden(default=None)
     names: Names = static(hidden=True, default=Names())
     ignored_noise_std: bool = static(hidden=True, default=False)
@@ -154,7 +156,7 @@ def report(
         one_variance=evidence.one_variance,
         resamples_drawn=xp.asarray(evidence.drawn).astype(int),
         steps=xp.take(design.search.flat("steps"), evidence.leading),
-        step_size=getattr(design.source, "step_size", 1.0),
+        step_size=design.source.step_size if isinstance(design.source, Spectrum) else xp.ones(()),
         z_score=z_score,
         fitted=fit,
         fitted_steps=fitted_steps,
@@ -166,7 +168,8 @@ def report(
         null_fit=fit,
         residuals=fit,
         assumed=evidence.assumed,
-        are_probabilities=np.False_ if events is None else events.highest[0] == 1,
+        are_probabilities=xp.asarray(events is not None and events.highest[0] == 1),
+        are_counts=xp.asarray(events is not None and events.lowest[0] == 0),
         calibration="approximate",
         **rules,
     )

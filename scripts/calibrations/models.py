@@ -194,6 +194,14 @@ def naming(replicates: int = 300) -> Iterator[str]:
         yield f"| {correlation} | {amount} | {guilty:.2f} | {innocent:.2f} |"
 
 
+def band(replicates: int = 400) -> Iterator[str]:
+    """How often a right model's fitted departure stays inside its band; 400 replicates."""
+    for model in ["L1", "P2+"]:
+        found = [each.findings for each in results(partial(glm, model), replicates)]
+        inside = [(np.abs(each.fit) <= np.asarray(each.band))[0].all() for each in found]
+        yield f"| {model} | {np.mean(inside):.3f} |"
+
+
 def serial(replicates: int = 800) -> Iterator[str]:
     """Rejection rates at 0.05 for n = 100, 200 and 1,000; 800 replicates."""
     for name in NOISES:
