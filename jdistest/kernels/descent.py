@@ -183,18 +183,19 @@ def stopping_time(
 def first_step(
     eigenvalues: AnyArray, n: int, step_size: AnyArray, noise_std: AnyArray, *, rule: str
 ) -> AnyArray:
-    """Both rules are monotone in ``t``, so the last step that fails is found bit by bit."""
+    """Both rules are monotone in ``t``, so the last step that fails is found digit by digit."""
     eigenvalues = xp.maximum(stop_gradient(eigenvalues), 0)
 
-    def refine(failing: AnyArray, bit: AnyArray) -> AnyArray:
-        total = (failing + bit).astype(eigenvalues.dtype) * step_size
-        fitted = xp.minimum(1, total[..., None] * eigenvalues).sum(axis=-1)
+    def refine(failing: AnyArray, place: AnyArray) -> AnyArray:
+        digits = np.arange(1, 32, dtype=np.int32).reshape(-1, *[1] * failing.ndim)
+        total = (failing[None] + digits * place).astype(eigenvalues.dtype) * step_size
+        fitted = xp.minimum(1, total[..., None] * eigenvalues[None]).sum(axis=-1)
         spread = noise_std**2 * xp.sqrt(fitted) if rule == "testing" else noise_std * fitted
-        return xp.where(total * spread > n, failing, failing + bit)
+        return failing + place * (~(total * spread > n)).sum(axis=0, dtype=np.int32)
 
     start = xp.zeros(eigenvalues.shape[:-1], np.int32)
-    bits = (MAX_STEPS >> np.arange(1, MAX_STEPS.bit_length())).astype(np.int32)
-    return xp.asarray(fold(refine, start, bits, like=eigenvalues) + 1)
+    places = (MAX_STEPS >> np.arange(5, MAX_STEPS.bit_length(), 5)).astype(np.int32)
+    return xp.asarray(fold(refine, start, places, like=eigenvalues) + 1)
 
 
 def adaptive_path(eigenvalues: AnyArray, dof: AnyArray, size: int) -> AnyArray:

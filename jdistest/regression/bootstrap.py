@@ -9,8 +9,6 @@
 | in a series | any of these, with each score's variance raised by a plausible spectrum |
 """
 
-from functools import partial
-
 import jax
 import numpy as np
 
@@ -54,13 +52,19 @@ class Bootstrap(PyTree):
     def evidence(self, design: Design, responses: Responses, statistics: AnyArray) -> Evidence:
         design, responses = stop_gradient((design, responses))
         cells = max(len(design.points), BLOCK * len(design.search.view_of("eigenvalues")))
-        return map_batch(partial(self.of_one, design), responses, responses.unit.shape, cells)
 
-    def of_one(self, design: Design, response: Responses, excess: AnyArray = 1.0) -> Evidence:
+        def one(response: Responses) -> Evidence:
+            return self.of_one(design, response, design.directions.scores(response.residuals))
+
+        return map_batch(one, responses, responses.unit.shape, cells)
+
+    def of_one(
+        self, design: Design, response: Responses, scores: AnyArray, excess: AnyArray = 1.0
+    ) -> Evidence:
         """``excess`` raises the resamples, for degrees of freedom that the residuals have lost."""
         search, series = design.search, self.rows.series
         width = len(search.view_of("eigenvalues"))
-        scores = design.directions.scores(response.residuals)[:width]
+        scores = scores[:width]
         observed = search.weigh(scores[None] ** 2)[0]
         multipliers, inflation, is_signs = self._multipliers(design, response, scores)
         inflation *= excess

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jdistest.core.execution import AnyArray, matmul, segment_sum, stop_gradient, xp
-from jdistest.core.numerics import iterate, map_rows, pad
+from jdistest.core.numerics import iterate, map_rows, only_if, pad
 from jdistest.core.results import LEVEL, rejects
 from jdistest.kernels.basis import N_POWERS, Basis
 from jdistest.kernels.spectrum import shrinkage
@@ -49,9 +49,10 @@ def diagnose(
     basis = cast(Basis, x.basis)
     still: tuple[Design, Responses] = stop_gradient((design, response))
     scores = design.directions.scores(response.residuals)
-    evidence = bootstrap.of_one(*still)
+    evidence = bootstrap.of_one(*still, stop_gradient(scores))
     variances = (evidence.null_scores**2).mean(axis=0)
-    selected = _select(*still, bootstrap, evidence, variances, ROUNDS if basis.n_joined > 1 else 1)
+    rounds = ROUNDS if basis.n_joined > 1 else 1
+    selected = _select(*still, stop_gradient(scores), bootstrap, evidence, variances, rounds)
 
     # Later views are drawn from what the earlier ones leave, by a map that is held fixed.
     leader = xp.take(search.view_of("shares"), evidence.leading)
@@ -141,6 +142,7 @@ def _cycle(residuals: AnyArray, unfitted: AnyArray, series: Series) -> Cycle:
 def _select(
     design: Design,
     response: Responses,
+    scores: AnyArray,
     bootstrap: Bootstrap,
     first: Evidence,
     variances: AnyArray,
@@ -189,13 +191,13 @@ def _select(
             tuple(f._replace(shares=s) for f, s in zip(search.families, shares, strict=True))
         )
         excess = design.dof / xp.maximum(design.dof - (inverse * gram).sum(), 1)
+        left = design.directions.scores(residuals)
         evidence = bootstrap.of_one(
-            design._replace(search=rest), response._replace(residuals=residuals), excess
+            design._replace(search=rest), response._replace(residuals=residuals), left, excess
         )
         least = xp.take(state.pvalues, xp.take(state.views, state.turn - 1))
-        return record(state, evidence, design.directions.scores(residuals), least)
+        return record(state, evidence, left, least)
 
-    scores = design.directions.scores(response.residuals)
     start = Selected(
         np.full(ROUNDS, -1, np.int32), first.view_pvalues, 0 * every, scores, np.int32(0)
     )
@@ -273,7 +275,9 @@ def _cells(x: Covariates, design: Design, response: Responses, named: AnyArray) 
         return xp.stack([segment_sum(each, first * N_CELLS + second, N_CELLS**2) for each in terms])
 
     pairs = xp.take(ends, xp.maximum(named, 0), 0)
-    return map_rows(totals, pairs).reshape(ROUNDS, 2, N_CELLS, N_CELLS)
+    nothing = xp.zeros((ROUNDS, 2, N_CELLS**2), like=pairs)
+    cells = only_if((pairs[:, 0] != pairs[:, 1]).any(), lambda: map_rows(totals, pairs), nothing)
+    return cells.reshape(ROUNDS, 2, N_CELLS, N_CELLS)
 
 
 def _profiles(

@@ -116,11 +116,8 @@ def regression_test(
     >>> jd.regression_test(x, y, null="linear", key=0).pvalue_text()
     'p <= 0.0001'
     """
-    calibration, stop = (
-        one_of("calibration", calibration, get_args(CalibrationName)),
-        read_stop(stop),
-    )
-    dependence = one_of("dependence", dependence, get_args(Dependence))
+    calibration = one_of("calibration", calibration, get_args(CalibrationName))
+    dependence, stop = one_of("dependence", dependence, get_args(Dependence)), read_stop(stop)
     adaptive, bootstraps = isinstance(stop, str) and stop == "adaptive", calibration == "bootstrap"
     if adaptive and calibration == "normal":
         raise ValueError(
@@ -157,10 +154,8 @@ def regression_test(
         )
         order = "serial" if is_dated and dependence == "auto" and groups is None else dependence
         rows, rows_valid = read_rows(columns, groups, order, size)
-        resampling, valid = (
-            Bootstrap(as_key(key), rows, draws, bool(tail_bound)),
-            valid & rows_valid,
-        )
+        resampling = Bootstrap(as_key(random_key), rows, draws, bool(tail_bound))
+        valid = valid & rows_valid
     else:
         words = NORMAL if calibration == "normal" else GAUSSIAN
         resampling = EqualVariances(random_key, draws, bool(tail_bound), words)
@@ -230,9 +225,7 @@ def _each_on_its_own(
 
 def _read_x(x: Any) -> Columns:
     values, columns, valid = read_columns("x", x)
-    values = (
-        values.T.copy().T
-    )  # NumPy reduces a narrow matrix far faster when columns are contiguous
+    values = values.T.copy().T  # NumPy reduces contiguous columns far faster
     valid = valid & require(
         varying(values).any(),
         values[0, 0],
