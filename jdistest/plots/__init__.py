@@ -5,6 +5,7 @@ from jdistest.plots.densities import density
 from jdistest.plots.evidence import association, null_distribution, shape
 from jdistest.plots.measurements import histogram
 from jdistest.plots.model_checks import diagnostics, interaction, profile, reliability
+from jdistest.plots.regions import dependence, differences
 from jdistest.plots.regression import departure, descent_path
 from jdistest.plots.rootograms import comparison, rootogram
 from jdistest.plots.studies import power_curve, study_curves
@@ -15,8 +16,10 @@ __all__ = [
     "comparison",
     "density",
     "departure",
+    "dependence",
     "descent_path",
     "diagnostics",
+    "differences",
     "histogram",
     "interaction",
     "matches",
