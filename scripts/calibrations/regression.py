@@ -129,9 +129,15 @@ def size_on_harder_nulls() -> Iterator[str]:
     yield from _sizes(HARDER_NULLS, 40, 80)
 
 
-def size_at_low_rank() -> Iterator[str]:
-    """n = 3,000, rank 64; 150 designs of 40 responses, 999 resamples."""
-    yield from _sizes(LARGE_NULLS, 150, 40, rank=64)
+def size_in_the_far_tail() -> Iterator[str]:
+    """The null that is hardest at 0.001; 150 designs of 80 responses."""
+    name = "lognormal, sd = 0.2 + 2x²"
+    yield from _sizes({name: HARDER_NULLS[name]}, 150, 80)
+
+
+def size_on_many_rows() -> Iterator[str]:
+    """n = 3,000, where rows share signs; 40 designs of 50 responses, 999 resamples."""
+    yield from _sizes(LARGE_NULLS, 40, 50)
 
 
 def size_for_gaussian_noise() -> Iterator[str]:
@@ -146,16 +152,14 @@ def size_for_gaussian_noise() -> Iterator[str]:
 
 
 def power() -> Iterator[str]:
-    """At 0.05: the default, "gaussian", and "gaussian" at T*; 150 designs of 20 responses."""
-    gaussian = {"calibration": "gaussian"}
-    rows = []
+    """At 0.05: the default, on a grid in order, there with independence stated, then "gaussian"
+    on the adaptive path and at T*; 100 designs of 20 responses."""
+    gaussian, rows = {"calibration": "gaussian"}, []
+    columns = [("uniform", {}), ("grid", {}), ("grid", {"dependence": "independent"})]
+    columns += [("uniform", gaussian), ("uniform", gaussian | {"stop": "testing"})]
     for name, signal in SIGNALS.items():
-        rows.append(
-            [
-                _rates(simulate(Scenario(signal=signal), 150, 20, **options))[0]
-                for options in [{}, gaussian, gaussian | {"stop": "testing"}]
-            ]
-        )
+        cases = ((Scenario(signal=signal, design=design), more) for design, more in columns)
+        rows.append([_rates(simulate(case, 100, 20, **more))[0] for case, more in cases])
         yield f"| {name} | " + " | ".join(f"{rate:.2f}" for rate in rows[-1]) + " |"
     yield "| mean | " + " | ".join(f"{rate:.3f}" for rate in np.mean(rows, axis=0)) + " |"
 
