@@ -11,7 +11,7 @@ from jdistest.cli import counts, estimates, properties, regress, simulate
 
 app = typer.Typer(
     help="Hypothesis selection, distribution tests and early-stopped kernel tests.",
-    epilog="Example: jdistest regress examples/data/nile.csv --x year --y volume",
+    epilog="Example: jdistest regress examples/data/engel.csv --x income --y foodexp --null linear",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

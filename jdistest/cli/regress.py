@@ -54,7 +54,7 @@ def regress(
 ) -> Finding:
     """Test whether a regression model misses structure in the data.
 
-    Example: jdistest regress examples/data/nile.csv --x year --y volume --null constant
+    Example: jdistest regress examples/data/engel.csv --x income --y foodexp --null linear
     """
     x = list(dict.fromkeys(x))
     if y in (*x, offset, groups):

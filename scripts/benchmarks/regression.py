@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,27 @@ def many_responses() -> Iterator[str]:
     yield f"regression_test: {each * 1e3:.3f} ms a test"
     peer = _mgcv_seconds("x <- runif(200)", "for (i in 1:100) summary(gam(rnorm(200) ~ s(x)))")
     yield f"gam: {peer * 10:.2f} ms a test, {peer / 100 / each:.1f} times" if peer else NO_PEER
+
+
+def _logistic_test(n: int, d: int) -> Any:
+    x = np.random.default_rng(0).uniform(-2, 2, (n, d))
+    y = np.random.default_rng(1).logistic(size=n) < x[:, :3] @ [0.8, -0.5, 0.3] - 0.5
+    return jd.regression_test(x, y, null=jd.GLM("binomial"), key=0).pvalue
+
+
+def logistic() -> Iterator[str]:
+    """A right logistic model, fit included, beside gam with a smooth for each covariate."""
+    ours = seconds(lambda: _logistic_test(500, 5), repeats=20)
+    yield f"n = 500, d = 5: {ours * 1e3:.1f} ms"
+    peer = _mgcv_seconds(
+        "set.seed(0); x <- matrix(runif(2500, -2, 2), 500); data <- data.frame(x)",
+        "for (i in 1:10) summary(gam(y ~ s(X1) + s(X2) + s(X3) + s(X4) + s(X5), binomial, "
+        "transform(data, y = rlogis(500) < 0.8 * X1 - 0.5 * X2 + 0.3 * X3 - 0.5)))",
+    )
+    yield f"  gam: {peer * 100:.0f} ms, {peer / 10 / ours:.1f} times" if peer else NO_PEER
+    for n, d in [(2000, 50), (10**6, 5)]:
+        ours = seconds(partial(_logistic_test, n, d), repeats=1)
+        yield f"n = {n:,}, d = {d}: {ours:.2f} s, {peak_gigabytes(_logistic_test, n, d):.2f} GB"
 
 
 def _large(n: int, d: int) -> Iterator[str]:

@@ -182,7 +182,7 @@ def mgcv() -> Iterator[str]:
 
 
 def power_at_low_rank() -> Iterator[str]:
-    """n = 2,000, exact kernel then default rank, on the same 3 designs of 100 responses."""
+    """n = 2,000, one exact kernel then its default rank, on the same 3 designs of 100 responses."""
     for name, (d, signal) in {
         "0.22 (x - 0.5)": (1, lambda x: 0.22 * (x - 0.5)),
         "0.18 cos 16πx": (1, lambda x: 0.18 * np.cos(16 * np.pi * x)),
@@ -192,7 +192,8 @@ def power_at_low_rank() -> Iterator[str]:
         "0.55 cos 4πx₁, 5 covariates": (5, lambda x: 0.55 * np.cos(4 * np.pi * x)),
     }.items():
         scenario = Scenario(n=2000, d=d, signal=signal)
-        exact, low = (simulate(scenario, 3, 100, rank=r, n_resamples=199) for r in [2000, None])
+        options = {"kernel": jd.kernels.Matern(), "n_resamples": 199}
+        exact, low = (simulate(scenario, 3, 100, rank=r, **options) for r in [2000, None])
         yield f"| {name} | {_rates(exact)[0]:.3f} | {_rates(low)[0]:.3f} |"
 
 
