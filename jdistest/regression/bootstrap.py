@@ -26,16 +26,19 @@ from jdistest.core.execution import (
 )
 from jdistest.core.numerics import fold, map_batch, only_if, pad
 from jdistest.core.results import LEVEL, rejects
+from jdistest.kernels.features import GROUPS
 from jdistest.kernels.spectrum import Dense, Groups
 from jdistest.kernels.views import Search, Views
 from jdistest.regression import guards
 from jdistest.regression.dependence import Rows
 from jdistest.regression.design import Design
+from jdistest.regression.events import Events
 from jdistest.regression.multipliers import BLOCK, Multipliers, Resampled, resample
 from jdistest.regression.projection import Responses
 from jdistest.regression.resampling import Assumed, Evidence, Moments, below_floor, noise_variance
 from jdistest.regression.serial import autocorrelation_score, posterior_spectra, window
 
+MANY_EVENTS = 128  # expected among many rows; from here on, signs do as well as drawing them
 SERIES_TERMS = 24  # of (1 - h)^(-1/2), which converges for a cluster's leverages up to 0.9
 # A significant column is named before a pair whose log-likelihood is up to this much higher:
 # among correlated covariates, products mimic a square.
@@ -129,11 +132,8 @@ class Bootstrap(PyTree):
         is_drawn, is_gaussian, chance = np.False_, self.rows.one_variance_to, None
         if is_gaussian is not None:
             is_gaussian = design.dof <= is_gaussian
-        if response.events is not None and isinstance(design.directions, Dense):
-            is_drawn, events = response.events.family_holds, response.events
-            chance = xp.where(is_drawn, pad(events.chance, len(values)), 0.5)
-            sizes = pad(events.size, len(values)) * design.space.row_scale / (2 * response.unit)
-            values = xp.where(is_drawn, sizes, values)
+        if response.events is not None:
+            is_drawn, chance, drawn = _new_events(design, response.events, response.unit, width)
         is_signs = ~is_drawn
         if is_gaussian is not None:
             is_gaussian, is_signs = is_gaussian & is_signs, ~is_gaussian & is_signs
@@ -147,14 +147,36 @@ class Bootstrap(PyTree):
             xp.ones_like(design.search.flat("shares")),
         )
         if chance is not None:  # the variance of events is known, so no resample is rescaled
-            shares = xp.where(is_drawn & (np.arange(shares.shape[1]) >= width)[None], 0, shares)
-            total = xp.where(is_drawn, observed_total, total)
+            shares = xp.where(is_drawn, pad(drawn, shares.shape[1]), shares)
+            chance, total = (
+                xp.where(is_drawn, chance, 0.5),
+                xp.where(is_drawn, observed_total, total),
+            )
         squares = None if is_gaussian is None else values**2
         return (
             Multipliers(shares, total, observed_total, chance, is_gaussian, squares),
             inflation,
             is_signs,
         )
+
+
+def _new_events(
+    design: Design, events: Events, unit: AnyArray, width: int
+) -> tuple[AnyArray, AnyArray, AnyArray]:
+    """Whether to draw them, each unit's chance of one, and its share of the scores.
+
+    Among many rows, the units are a sample of them in proportion to their chances.
+    """
+    chance = pad(events.chance, len(design.points))
+    sizes = pad(events.size, len(chance)) * design.space.row_scale / (2 * unit)
+    if isinstance(design.directions, Dense):
+        return events.family_holds, chance, design.directions.group_scores(sizes, width)[:, :width]
+    running = xp.cumsum(chance)
+    each = xp.minimum(running[-1], MANY_EVENTS) / GROUPS
+    rows = xp.minimum(xp.searchsorted(running, (np.arange(GROUPS) + 0.5) * each), len(chance) - 1)
+    sizes = xp.take(sizes * xp.sqrt((1 - chance) / (1 - each)), rows)
+    shares = design.directions.at(rows)[:, :width] * sizes[:, None]
+    return events.family_holds & (running[-1] < MANY_EVENTS), each * np.ones(GROUPS), shares
 
 
 def _unshrunk(residuals: AnyArray, basis: AnyArray, groups: Groups) -> AnyArray:

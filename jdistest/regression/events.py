@@ -7,6 +7,7 @@ import numpy as np
 from jdistest.core.execution import AnyArray, stop_gradient, xp
 
 AGREEMENT = 2.0  # standard errors within which the residuals show the family's own variance
+FEW_EVENTS = 8  # expected; fewer cannot refute the family, and their signs are no null
 
 
 class Events(NamedTuple):
@@ -50,16 +51,19 @@ def read_events(
             holds & (abs(found - 1) < AGREEMENT * error),
             xp.maximum(dispersion, found),
         )
+    dispersion = xp.where(is_binary, 1, dispersion)
+    skewness = skewness * xp.sqrt(dispersion)  # as if events came in bursts of that many
     root = xp.sqrt(4 + skewness**2)
     rarer = 2 / (root * (root + abs(skewness)))
-    size = root * xp.sqrt(xp.where(is_binary, 1, dispersion) * variance) / sd
+    size = root * xp.sqrt(dispersion * variance) / sd
     # The rarer the events, the less the residuals say of the variance, and the more the model.
     at_bounds = xp.maximum(
         *(average((y == end).astype(y.dtype), xp.ones_like(y)) for end in (0, highest))
     )
     least = xp.where(are_counts, at_bounds * (variance / sd**2).mean(axis=-1, keepdims=True), 0)
+    are_few = are_counts & (rarer.sum(axis=-1, keepdims=True) < FEW_EVENTS)
     return Events(
-        family_holds=(holds | is_binary)[..., 0],
+        family_holds=(holds | is_binary | are_few)[..., 0],
         chance=rarer,
         size=xp.where(skewness < 0, -size, size),
         least_variance=least[..., 0],

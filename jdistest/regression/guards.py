@@ -13,8 +13,8 @@ from jdistest.regression.projection import Responses
 LEVERAGE_MARGIN = 12  # times leverage times concentration
 USUAL_CONCENTRATION = 4  # times 1/n; normal noise of one variance gives about 3
 CHANCE_SKEW = 0.15  # a local skewness that symmetric noise often shows
-SKEW_MARGIN = 1.0
-FAR = 2.4  # the z-score from which skew tells
+SKEW_MARGIN = 0.85
+SKEWED_SCORES = (1.7, 4.5)  # the z-scores between which that margin grows
 
 
 def inflation(
@@ -87,7 +87,8 @@ def _for_skew(
     pulls /= xp.sqrt((pulls**2).sum(axis=0, keepdims=True)) + 1e-15
     lopsidedness = (pulls**2 * pulls).sum(axis=0)
     z_scores = weigh(scores[None] * fit)[0] / spread
-    return SKEW_MARGIN * xp.clip(-skew * lopsidedness * xp.clip(z_scores - FAR, 0, FAR), 0, 1e6)
+    growth = xp.clip(z_scores, *SKEWED_SCORES) - SKEWED_SCORES[0]
+    return SKEW_MARGIN * xp.clip(-skew * lopsidedness * growth, 0, 1e6)
 
 
 def _local_skew(neighbourhoods: AnyArray) -> AnyArray:

@@ -146,6 +146,7 @@ GLM_NULLS: dict[str, Case] = {
     **{model: partial(glm, model) for model in ["L1", "L5", "P2", "P2+"]},
     "known chances near 0.01": rare,
     "known chances near 0.0005, n = 5,000": partial(rare, n=5000, shift=8),
+    "known chances near 0.03, n = 5,000": partial(rare, n=5000, shift=3.9),
     "known rates near 0.01": partial(rare, counts=True),
     "fitted chances near 0.03": partial(rare, shift=4, family="binomial"),
     "fitted rates near 0.03": partial(rare, shift=4, family="poisson", counts=True),
