@@ -144,6 +144,9 @@ def independence_test(
     key, n_resamples = as_key(key), check_resamples(n_resamples)
     paired = {"x": x, "y": y, "counts": counts}
     require_aligned(**{k: v.array if isinstance(v, Points) else v for k, v in paired.items()})
+    # Two columns are samples under any index. Two results of value_counts() share their name.
+    if y is not None and getattr(x, "name", None) != getattr(y, "name", None):
+        x, y = (v.reset_index(drop=True) if hasattr(v, "reset_index") else v for v in (x, y))
     is_marked = kernel is not None or any(isinstance(each, Points) for each in (x, y))
     if y is not None and counts is None and (is_marked or are_measured(x=x, y=y)):
         from jdistest.two_sample.dependence import relate

@@ -122,3 +122,16 @@ def test_an_empty_cell_is_named():
 def test_bad_input_is_refused(arguments, message):
     with pytest.raises(ValueError, match=message):
         jd.independence_test(*arguments, key=0)
+
+
+def test_columns_are_samples_under_any_index_but_value_counts_are_not(rng):
+    plain = pd.DataFrame({"rooms": rng.integers(4, size=40), "floor": rng.integers(3, size=40)})
+    named = plain.set_axis([f"flat {i}" for i in range(40)])
+    expected, found = (
+        jd.independence_test(each["rooms"], each["floor"], key=0, n_resamples=99)
+        for each in (plain, named)
+    )
+    assert found.to_dict() == expected.to_dict()
+    tally = plain["rooms"].value_counts()
+    with pytest.raises(ValueError, match="value_counts"):
+        jd.independence_test(tally, tally * 2, key=0)
