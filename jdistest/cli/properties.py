@@ -120,13 +120,9 @@ def closeness(
         measured = jd.closeness_test(
             jd.Points(first), jd.Points(second), key=run.seed, n_resamples=n_resamples
         )
-
-        def picture(axis: Any) -> Any:
-            from jdistest.plots.regions import differences
-
-            return differences(measured, first, second, axis, groups=names)
-
-        return _finding(measured, picture)
+        return _finding(
+            measured, lambda axis: jd.plots.differences(measured, first, second, axis, groups=names)
+        )
     result = jd.closeness_test(
         first, second, key=run.seed, tolerance=tolerance, n_resamples=n_resamples
     )
@@ -157,13 +153,9 @@ def independence(
         rows = run.inputs.columns(file, x + y, count_column=count_column)
         sides = [jd.Points(rows[list(dict.fromkeys(names))]) for names in (x, y)]
         measured = jd.independence_test(sides[0], sides[1], key=run.seed, n_resamples=n_resamples)
-
-        def picture(axis: Any) -> Any:
-            from jdistest.plots.regions import dependence
-
-            return dependence(measured, sides[0], sides[1], axis)
-
-        return _finding(measured, picture)
+        return _finding(
+            measured, lambda axis: jd.plots.dependence(measured, sides[0], sides[1], axis)
+        )
     first, second, counts = run.inputs.pairs(file, x[0], y[0], count_column)
     result = jd.independence_test(
         first, second, counts=counts, key=run.seed, n_resamples=n_resamples

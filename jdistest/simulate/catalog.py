@@ -1,6 +1,7 @@
 """The scenarios that a config can name."""
 
 from jdistest.simulate.densities import Densities
+from jdistest.simulate.measurements import Measurements, PairedMeasurements, TwoMeasurements
 from jdistest.simulate.models import Clusters, GeneralisedLinear, Series
 from jdistest.simulate.scenarios import (
     Candidates,
@@ -21,6 +22,9 @@ SCENARIOS: dict[str, type[Scenario]] = {
     "family": Family,
     "candidates": Candidates,
     "densities": Densities,
+    "measurements": Measurements,
+    "two_measurements": TwoMeasurements,
+    "paired_measurements": PairedMeasurements,
     "regression": Regression,
     "glm": GeneralisedLinear,
     "series": Series,

@@ -1,10 +1,12 @@
 """Scenarios of measurements. With ``amplitude = 0`` each one's null hypothesis is true."""
 
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, ClassVar, Literal, Self
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.special import ndtr
 from pydantic import Field, model_validator
 
 from jdistest.core.points import Points
@@ -36,12 +38,7 @@ class Measurements(_Normal):
 
     gives: ClassVar[str] = "one sample of measurements"
     change: Change = "shift"
-
-    @property
-    def reference(self) -> Any:
-        from scipy import stats
-
-        return stats.norm()
+    reference: ClassVar[Any] = SimpleNamespace(cdf=ndtr)  # SciPy's could not be traced
 
     def draw(self, key: jax.Array, shared_key: jax.Array) -> Any:
         return self._rows(key, self.samples, 1, self.amplitude)[:, 0]

@@ -19,6 +19,7 @@ from jdistest.core.checks import number
 from jdistest.learning import covers
 from jdistest.simulate import scores
 from jdistest.simulate.densities import Densities
+from jdistest.simulate.measurements import Measurements, PairedMeasurements, TwoMeasurements
 from jdistest.simulate.scenarios import OneSample, Pairs, Responses, Scenario, TwoSamples
 from jdistest.simulate.settings import Settings, require_known
 
@@ -36,14 +37,14 @@ class Procedure(NamedTuple):
 
 _LEARNER = Procedure(ONE, scores.learned, ("accuracy",))
 PROCEDURES = {
-    "identity_test": Procedure(ONE),
+    "identity_test": Procedure((*ONE, Measurements.gives)),
     "uniformity_test": Procedure(ONE),
     "monotonicity_test": Procedure(ONE),
     "hazard_rate_test": Procedure(ONE),
     "histogram_test": Procedure(ONE),
     "poisson_binomial_test": Procedure(ONE),
-    "closeness_test": Procedure(TWO),
-    "independence_test": Procedure((Pairs.gives,)),
+    "closeness_test": Procedure((*TWO, TwoMeasurements.gives)),
+    "independence_test": Procedure((Pairs.gives, PairedMeasurements.gives)),
     "regression_test": Procedure((Responses.gives,), scores.regression, ("gamma",)),
     "select": Procedure((*ONE, Densities.gives), scores.selected, ("accuracy", "cover")),
     "soft_select": Procedure(ONE, scores.blended, ("accuracy", "cover")),

@@ -191,3 +191,22 @@ def test_a_study_of_densities_agrees_with_plain_calls(rng):
     assert results["best"][0] == pytest.approx(np.mean(np.asarray(plain) == 0), abs=0.04)
     distance = 2 * stats.norm.cdf(0.1) - 1
     assert results["error"][0] == pytest.approx((1 - results["best"][0]) * distance, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("scenario", "name"),
+    [("two_measurements", "closeness_test"), ("paired_measurements", "independence_test")],
+)
+def test_pairs_of_measurements_trace_to_their_outcome(scenario, name):
+    assert "reject" in stage_cell(named({"name": scenario, "samples": 60}, name), {}).dtypes
+
+
+def test_measurements_are_rejected_only_when_changed():
+    study = Study(
+        scenario={"name": "measurements", "samples": 60},
+        procedure={"name": "identity_test", "n_resamples": 99},
+        grid={"amplitude": [0, 2]},
+        replicates=100,
+    )
+    size, power = run(study)["reject"]
+    assert size < 0.13 and power > 0.95
