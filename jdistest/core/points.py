@@ -71,7 +71,9 @@ def _read_column(where: str, name: str, values: Any) -> tuple[AnyArray, Column]:
         return numeric(where, values), Column(name)
     if kind == "M":
         values = np.asarray(values, "datetime64[us]") - np.datetime64(0, "us")
-    return np.asarray(values) / np.timedelta64(1, "D"), Column(name, is_time=True, is_date=kind == "M")
+    return np.asarray(values) / np.timedelta64(1, "D"), Column(
+        name, is_time=True, is_date=kind == "M"
+    )
 
 
 def require_aligned(**objects: Any) -> None:
