@@ -185,6 +185,8 @@ def map_blocks(function: Callable[[Any], Any], items: Any, cells_per_item: int) 
     n_blocks = -(-count // max(1, block_cells() // max(1, cells_per_item)))
     if n_blocks <= 1:
         return jax.vmap(function)(items)
+    if n_blocks == count:  # without vmap, a branch that is not taken costs nothing
+        return jax.lax.map(function, items)
     size = -(-count // n_blocks)
 
     def run(block: jax.Array) -> Any:

@@ -155,8 +155,8 @@ GLM_NULLS: dict[str, Case] = {
 }
 
 
-def size(replicates: int = 2000) -> Iterator[str]:
-    """Rejection rates at 0.05, 0.01 and 0.001; 2,000 replicates, 999 resamples."""
+def size(replicates: int = 1000) -> Iterator[str]:
+    """Rejection rates at 0.05, 0.01 and 0.001; 1,000 replicates, 999 resamples."""
     yield from _sizes(GLM_NULLS, replicates)
 
 
@@ -212,8 +212,8 @@ def serial(replicates: int = 800) -> Iterator[str]:
         yield "| {} | {:.3f} | {:.3f} | {:.3f} |".format(name, *rates)
 
 
-def clustered(replicates: int = 800) -> Iterator[str]:
-    """Rejection rates at 0.05 for 6, 12, 20 and 50 clusters, then power; 800 replicates."""
+def clustered(replicates: int = 500) -> Iterator[str]:
+    """Rejection rates at 0.05 for 6, 12, 20 and 50 clusters, then power; 500 replicates."""
     for kind, signal in [
         ("levels", 0),
         ("curves", 0),

@@ -120,13 +120,13 @@ def _sizes(nulls: dict[str, Scenario], designs: int, responses: int, **more: Any
 
 
 def size() -> Iterator[str]:
-    """Rejection rates at 0.05, 0.01 and 0.001; 75 designs of 80 responses, 999 resamples."""
-    yield from _sizes(NULLS, 75, 80)
+    """Rejection rates at 0.05, 0.01 and 0.001; 50 designs of 80 responses, 999 resamples."""
+    yield from _sizes(NULLS, 50, 80)
 
 
 def size_on_harder_nulls() -> Iterator[str]:
-    """As above, with 40 designs."""
-    yield from _sizes(HARDER_NULLS, 40, 80)
+    """As above, with 20 designs."""
+    yield from _sizes(HARDER_NULLS, 20, 80)
 
 
 def size_in_the_far_tail() -> Iterator[str]:
@@ -136,8 +136,8 @@ def size_in_the_far_tail() -> Iterator[str]:
 
 
 def size_on_many_rows() -> Iterator[str]:
-    """n = 3,000, where rows share signs; 40 designs of 50 responses, 999 resamples."""
-    yield from _sizes(LARGE_NULLS, 40, 50)
+    """n = 3,000, where rows share signs; 20 designs of 50 responses, 999 resamples."""
+    yield from _sizes(LARGE_NULLS, 20, 50)
 
 
 def size_for_gaussian_noise() -> Iterator[str]:
@@ -153,13 +153,13 @@ def size_for_gaussian_noise() -> Iterator[str]:
 
 def power() -> Iterator[str]:
     """At 0.05: the default, on a grid in order, there with independence stated, then "gaussian"
-    on the adaptive path and at T*; 100 designs of 20 responses."""
+    on the adaptive path and at T*; 70 designs of 20 responses."""
     gaussian, rows = {"calibration": "gaussian"}, []
     columns = [("uniform", {}), ("grid", {}), ("grid", {"dependence": "independent"})]
     columns += [("uniform", gaussian), ("uniform", gaussian | {"stop": "testing"})]
     for name, signal in SIGNALS.items():
         cases = ((Scenario(signal=signal, design=design), more) for design, more in columns)
-        rows.append([_rates(simulate(case, 100, 20, **more))[0] for case, more in cases])
+        rows.append([_rates(simulate(case, 70, 20, **more))[0] for case, more in cases])
         yield f"| {name} | " + " | ".join(f"{rate:.2f}" for rate in rows[-1]) + " |"
     yield "| mean | " + " | ".join(f"{rate:.3f}" for rate in np.mean(rows, axis=0)) + " |"
 
