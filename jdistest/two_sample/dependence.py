@@ -140,7 +140,7 @@ def _test(
             leading_columns=xp.stack([rows[0], dx + columns[0]]).astype(np.int32),
         )
 
-    cells = 16 * n * (dx + dy) + 64 * MAX_BLOCKS**2 + n_resamples
+    cells = max(16 * n * (dx + dy) + n_resamples, search.LEAST_CELLS)
     return poison(map_batch(one, sides, valid.shape, cells), valid)
 
 

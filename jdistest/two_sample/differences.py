@@ -145,7 +145,8 @@ def _test(
             leading_columns=leading.astype(np.int32),
         )
 
-    return poison(map_batch(one, samples, valid.shape, 64 * n * d + n_resamples), valid)
+    cells = max(64 * n * d + n_resamples, search.LEAST_CELLS)
+    return poison(map_batch(one, samples, valid.shape, cells), valid)
 
 
 def _default_views(
