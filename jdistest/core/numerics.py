@@ -150,6 +150,25 @@ fold = primitive(
 )
 
 
+def _eliminate(gram: jax.Array) -> jax.Array:
+    """Gaussian elimination takes ``[gram, I]`` to ``[Lᵀ, L⁻¹]``. A batched LAPACK call waits for
+    XLA's threads while holding one, so as many independent calls as there are cores deadlock."""
+    width = gram.shape[-1]
+    flat, places = gram.reshape(-1, width, width), jnp.arange(width)
+    identity = jnp.broadcast_to(jnp.eye(width, dtype=gram.dtype), flat.shape)
+
+    def clear(rows: jax.Array, place: jax.Array) -> tuple[jax.Array, jax.Array]:
+        pivot = rows[:, place] / jnp.sqrt(rows[:, place, place])[:, None]
+        return rows - pivot[:, :width, None] * pivot[:, None], pivot[:, width:]
+
+    pivots = scan(clear, jnp.concatenate([flat, identity], axis=-1), places)[1]
+    return jnp.tril(pivots.swapaxes(0, 1)).reshape(gram.shape)
+
+
+# ``L⁻¹``, where ``L Lᵀ`` is each positive definite matrix.
+inverse_cholesky = primitive(lambda gram: np.linalg.inv(np.linalg.cholesky(gram)), _eliminate)
+
+
 def _repeat(goes_on: Callable[[T], Any], step: Callable[[T], T], state: T) -> T:
     while goes_on(state):
         state = step(state)

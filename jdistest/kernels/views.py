@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jdistest.core.execution import AnyArray, dispatch, matmul, stop_gradient, to_numpy, xp
-from jdistest.core.numerics import pad, spaced
+from jdistest.core.numerics import inverse_cholesky, pad, spaced
 from jdistest.kernels.basis import N_POWERS, Basis
 from jdistest.kernels.features import Blockwise
 from jdistest.kernels.low_rank import Factored, in_order, sorted_rows
@@ -147,8 +147,8 @@ def _descent(
     An eigenvalue is its feature's ``decay``, times what earlier features and the null leave of it.
     """
     n_views, width = gram.shape[:2]
-    factor = xp.linalg.cholesky(gram + RIDGE * np.eye(width)[None])
-    left = xp.diagonal(factor, axis1=1, axis2=2) ** 2
+    inverse = inverse_cholesky(gram + RIDGE * np.eye(width)[None])
+    left = xp.diagonal(inverse, axis1=1, axis2=2) ** -2
     kept = left > 3 * RIDGE
     kept &= xp.cumsum(kept.astype(left.dtype), axis=1) <= xp.maximum(
         dof / 4, xp.minimum(dof / 2, 16)
@@ -158,7 +158,7 @@ def _descent(
     steps = np.array(list(path), np.int32)
     weights = shrinkage(eigenvalues.ravel(), steps).reshape(-1, n_views, width).swapaxes(0, 1) ** 2
     shares = np.tile(np.array(list(path.values())) / n_views, (n_views, 1))
-    mapping = _unit_length(xp.linalg.inv(factor).swapaxes(1, 2), gram, kept)
+    mapping = _unit_length(inverse.swapaxes(1, 2), gram, kept)
     return Family(eigenvalues, weights, shares, np.tile(steps, (n_views, 1))), mapping
 
 
