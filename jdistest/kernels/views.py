@@ -122,10 +122,10 @@ def build_views(
             family, mapping = _of_columns(gram, length, basis, np.array(is_factor), space.dof)
         elif place == len(raw) - 1:
             degrees = basis.joint_terms[1].sum(axis=1)
-            family, mapping = _descent(gram, degrees[None] ** -4, JOINT_PATH, space.dof)
+            family, mapping = descending(gram, degrees[None] ** -4, JOINT_PATH, space.dof)
         else:
             decay = np.array([[1, 1 / 16, 1 / 16, 1 / 81]])[:, :width]
-            family, mapping = _descent(gram, decay, PAIR_PATH, space.dof)
+            family, mapping = descending(gram, decay, PAIR_PATH, space.dof)
         families.append(family)
         maps.append(mapping / length)
         sample.append(matmul(own, mapping).swapaxes(0, 1).reshape(len(rows), -1))
@@ -139,7 +139,7 @@ def build_views(
     return Views(Search(tuple(families)), directions, rows, vectors)
 
 
-def _descent(
+def descending(
     gram: AnyArray, decay: AnyArray, path: dict[int, float], dof: AnyArray
 ) -> tuple[Family, AnyArray]:
     """Views that descend along ``path``, and the map from their features to their directions.
@@ -169,9 +169,9 @@ def _of_columns(
     the path on the cosines, a step on the polynomials, each bump, and each band of 3 cosines."""
     n_views, frequency = len(gram), np.arange(1.0, basis.n_cosines + 1)
     decay = np.where(is_factor[:, None], 1.0, frequency[None] ** -4)
-    waves, to_waves = _descent(gram[:, N_POWERS:, N_POWERS:], decay, COLUMN_PATH, dof)
+    waves, to_waves = descending(gram[:, N_POWERS:, N_POWERS:], decay, COLUMN_PATH, dof)
     power_decay = np.hstack([decay[:, :1], decay[:, : N_POWERS - 1]])  # a level counts as a slope
-    powers, to_powers = _descent(gram[:, :N_POWERS, :N_POWERS], power_decay, {1: 1.0}, dof)
+    powers, to_powers = descending(gram[:, :N_POWERS, :N_POWERS], power_decay, {1: 1.0}, dof)
 
     centres = (np.arange(N_BUMPS) + 0.5) / N_BUMPS
     angles = np.pi * frequency[:, None]

@@ -195,7 +195,7 @@ def _unshrunk(residuals: AnyArray, basis: AnyArray, groups: Groups) -> AnyArray:
 def _likeliest(design: Design, fits: AnyArray, is_significant: AnyArray) -> AnyArray:
     """The significant view whose fit is best. P-values would not do: a
     strong departure widens its own resamples, and correlated columns then look alike."""
-    search, place = design.search, np.arange(len(is_significant))
+    search, place = design.search, np.arange(len(is_significant), dtype=np.int32)
     fits = fits + xp.where(place < design.n_covariates, PARSIMONY, 0)
     is_specific = is_significant & ((place < len(place) - 1) | (len(search.families) == 1))
     return xp.argmax(

@@ -21,7 +21,7 @@ from jdistest.kernels.custom import read_kernel
 from jdistest.kernels.families import Kernel
 from jdistest.kernels.low_rank import low_rank_spectrum, sorted_rows
 from jdistest.kernels.spectrum import NullSpace, Spectrum, dense_spectrum, shrinkage
-from jdistest.kernels.views import Family, Search, _descent
+from jdistest.kernels.views import Family, Search, descending
 from jdistest.two_sample.measurements import row_sums
 
 # Each step's share of its view's level, and the kernel's width. They were tuned on the continuous
@@ -62,7 +62,7 @@ def column_view(
     features = (features - features.mean(axis=1, keepdims=True)) / lengths
     decay = np.where(np.array(is_factor)[:, None], 1.0, np.arange(1.0, width + 1)[None] ** -4)
     path = {step: share for step, share in COLUMN_PATH.items() if step <= 2 * width**4}
-    family, mapping = _descent(matmul(features.swapaxes(1, 2), features), decay, path, n - 1.0)
+    family, mapping = descending(matmul(features.swapaxes(1, 2), features), decay, path, n - 1.0)
     return family._replace(shares=np.asarray(family.shares) * d), matmul(features, mapping)
 
 
