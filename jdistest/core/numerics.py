@@ -165,6 +165,10 @@ def _eliminate(gram: jax.Array) -> jax.Array:
     return jnp.tril(pivots.swapaxes(0, 1)).reshape(gram.shape)
 
 
+# One matrix at a time under ``vmap``, for the same reason. It has no derivative.
+eigh = primitive(
+    np.linalg.eigh, jax.custom_batching.sequential_vmap(lambda each: tuple(jnp.linalg.eigh(each)))
+)
 # ``L⁻¹``, where ``L Lᵀ`` is each positive definite matrix.
 inverse_cholesky = primitive(lambda gram: np.linalg.inv(np.linalg.cholesky(gram)), _eliminate)
 

@@ -24,7 +24,7 @@ from jdistest.core.execution import (
     to_numpy,
     xp,
 )
-from jdistest.core.numerics import epsilon, pad, scan, spaced
+from jdistest.core.numerics import eigh, epsilon, inverse_cholesky, pad, scan, spaced
 from jdistest.kernels.derivatives import tangent
 from jdistest.kernels.families import Kernel
 
@@ -186,7 +186,7 @@ def _moments(
 
 def square_root(gram: AnyArray) -> AnyArray:
     """``L`` with ``L Lᵀ = gram``, less the directions that are rounding."""
-    values, vectors = xp.linalg.eigh(stop_gradient(gram).astype(float))
+    values, vectors = eigh(stop_gradient(gram).astype(float))
     kept = values > max(epsilon(gram) / 8, FAINT) * xp.trace(stop_gradient(gram))
     inverse = vectors / xp.sqrt(xp.where(kept, values, np.inf))[None]
     root = inverse * values[None]
@@ -199,4 +199,4 @@ def square_root(gram: AnyArray) -> AnyArray:
 def inverse_root(gram: AnyArray) -> AnyArray:
     """``L`` with ``L Lᵀ = gram⁻¹``. Both precisions assume float32's rounding, and so agree."""
     lifted = gram.astype(float) + 4 * SINGLE * xp.trace(gram) * np.eye(len(gram))
-    return xp.linalg.inv(xp.linalg.cholesky(lifted)).T
+    return inverse_cholesky(lifted).T

@@ -13,7 +13,7 @@ from jdistest.core.execution import (
     to_numpy,
     xp,
 )
-from jdistest.core.numerics import argsort, pad
+from jdistest.core.numerics import argsort, eigh, pad
 from jdistest.kernels.derivatives import tangent
 from jdistest.kernels.families import Kernel
 from jdistest.kernels.features import GROUPS, choose_landmarks, interpolate, nystrom
@@ -103,7 +103,7 @@ def low_rank_spectrum(
     parts = (interpolate if d == 1 else nystrom)(kernel, points, landmarks, scale, null_basis)
 
     matrix = (parts.gram - matmul(parts.on_null.T, parts.on_null)) / (n * parts.diagonal)
-    eigenvalues, vectors = xp.linalg.eigh(stop_gradient(matrix))
+    eigenvalues, vectors = eigh(stop_gradient(matrix))
     eigenvalues, vectors = eigenvalues[::-1], vectors[:, ::-1]
     least = max(parts.rounding / 4, NEGLIGIBLE)
     faint = eigenvalues <= least

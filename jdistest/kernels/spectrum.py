@@ -14,7 +14,7 @@ from jdistest.core.execution import (
     stop_gradient,
     xp,
 )
-from jdistest.core.numerics import epsilon, pad
+from jdistest.core.numerics import eigh, epsilon, pad
 from jdistest.kernels.derivatives import change_in_fit, tangent
 from jdistest.kernels.families import Kernel
 
@@ -105,7 +105,7 @@ def dense_spectrum(kernel: Kernel, points: AnyArray, space: NullSpace, *, size: 
     # Sent below zero, the null model's directions cannot mix with the kernel's faintest ones.
     mass = xp.trace(stop_gradient(matrix))
     shift = (mass + 64 * rounding) * matmul(space.basis, space.basis.T)
-    eigenvalues, vectors = xp.linalg.eigh(stop_gradient(matrix - shift))
+    eigenvalues, vectors = eigh(stop_gradient(matrix - shift))
     eigenvalues, vectors = eigenvalues[::-1], vectors[:, ::-1]
     noise = xp.maximum(rounding * (mass + 1 / 8) / 2, NEGLIGIBLE)
     eigenvalues = xp.where(eigenvalues <= noise, 0, eigenvalues)

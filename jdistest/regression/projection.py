@@ -10,7 +10,14 @@ import numpy as np
 
 from jdistest.core.checks import require
 from jdistest.core.execution import AnyArray, dispatch, matmul, stop_gradient, xp
-from jdistest.core.numerics import X64_HINT, epsilon, float_dtype, map_batch, spaced
+from jdistest.core.numerics import (
+    X64_HINT,
+    epsilon,
+    float_dtype,
+    inverse_cholesky,
+    map_batch,
+    spaced,
+)
 from jdistest.kernels.derivatives import tangent
 from jdistest.kernels.spectrum import NullSpace
 from jdistest.regression.events import Events
@@ -74,8 +81,7 @@ def null_space(
             break
         shrink = xp.sqrt(limit / xp.maximum(leverage, limit))
         basis, row_scale = basis * shrink[:, None], row_scale * shrink
-        factor = xp.linalg.cholesky(matmul(basis.T, basis) + xp.diag(1 - kept))
-        basis = matmul(basis, xp.linalg.inv(factor).T)
+        basis = matmul(basis, inverse_cholesky(matmul(basis.T, basis) + xp.diag(1 - kept)).T)
     return NullSpace(basis, row_scale, n - kept.sum()), blur
 
 
