@@ -8,6 +8,9 @@ from jdistest.core.execution import AnyArray, stop_gradient, xp
 
 AGREEMENT = 2.0  # standard errors within which the residuals show the family's own variance
 FEW_EVENTS = 8  # expected; fewer cannot refute the family, and their signs are no null
+# Of the rows at 0 or at their trials, as for Poisson counts of mean 1.6. Larger counts may be more
+# dispersed in one place and less in another, which signs allow and the family does not.
+RARE_SHARE = 0.2
 
 
 class Events(NamedTuple):
@@ -63,7 +66,7 @@ def read_events(
     least = xp.where(are_counts, at_bounds * (variance / sd**2).mean(axis=-1, keepdims=True), 0)
     are_few = are_counts & (rarer.sum(axis=-1, keepdims=True) < FEW_EVENTS)
     return Events(
-        family_holds=(holds | is_binary | are_few)[..., 0],
+        family_holds=((holds & (at_bounds >= RARE_SHARE)) | is_binary | are_few)[..., 0],
         chance=rarer,
         size=xp.where(skewness < 0, -size, size),
         least_variance=least[..., 0],

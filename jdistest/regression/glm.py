@@ -268,6 +268,7 @@ class _Scoring(NamedTuple):
     enough: AnyArray  # a gain that the noise or rounding hides
     damping: AnyArray
     turns: AnyArray
+    is_polished: AnyArray = np.False_  # by a step after converging, so that precisions agree
 
     def step(self, damping: AnyArray) -> AnyArray:
         scale = xp.sqrt(xp.diagonal(self.information)) + 1e-18
@@ -304,10 +305,11 @@ def _fit(model: _Predictor | _Curve, y: AnyArray) -> tuple[AnyArray, AnyArray]:
             trial = at(best.params + best.step(best.damping), best.damping / 8, best.turns + 1)
             slack = best.enough + 8 * epsilon(y) * best.loss
             kept = best._replace(damping=8 * best.damping + 1e-4, turns=trial.turns)
-            return jax.tree.map(partial(xp.where, trial.loss <= best.loss + slack), trial, kept)
+            found = jax.tree.map(partial(xp.where, trial.loss <= best.loss + slack), trial, kept)
+            return found._replace(is_polished=best.has_converged() & found.has_converged())
 
         def goes_on(best: _Scoring) -> AnyArray:
-            return ~best.has_converged() & (best.turns < MAX_ITERATIONS) & xp.isfinite(best.loss)
+            return ~best.is_polished & (best.turns < MAX_ITERATIONS) & xp.isfinite(best.loss)
 
         def score(params: AnyArray) -> AnyArray:
             local = model.local(params, response)

@@ -35,6 +35,12 @@ def accuracies() -> Iterator[Accuracy]:
     expected = reference.bootstrap_pvalue(gram, design, y, [200], rng, 9999)
     yield Accuracy("regression_test bootstrap p-value", abs(found - expected), 0.025)
 
+    counts = rng.poisson(np.exp(1 + x))
+    options = {"null": jd.GLM("poisson"), "stop": 200, "calibration": "normal"}
+    fit = jax.jit(lambda y: jd.regression_test(x, y, **options).null_fit)(counts)
+    means = reference.glm_mean(design, counts, np.exp, lambda mean: mean, np.ones(2))
+    yield Accuracy("regression_test GLM fit", abs(np.asarray(fit) / means - 1).max(), 1e-4)
+
 
 def workloads(scale: Scale) -> Iterator[Workload]:
     """Work is counted in responses, or for the last one in rows."""

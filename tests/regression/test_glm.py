@@ -8,6 +8,7 @@ from scipy.special import expit, ndtr
 
 import jdistest as jd
 from tests.reference import regression as reference
+from tests.regression import DOSES, by_powers, quick_jit
 
 N = 200
 X = np.random.default_rng(0).uniform(-1, 1, N)
@@ -105,7 +106,7 @@ def test_separation_is_an_error(link):
 
 def test_a_batch_under_jit_agrees_with_single_fits_and_flags_the_failed():
     responses = np.vstack([SOUND, SEPARATED, 2 * SOUND[0]])
-    traced = jax.jit(binary_test, static_argnums=1)(responses, "cloglog")
+    traced = quick_jit(lambda y: binary_test(y, "cloglog"))(responses)
     assert traced.valid.tolist() == [True] * 3 + [False] * 6
     assert np.isnan(traced.pvalue[3:]).all()
     expected = [binary_test(y, "cloglog").z_score for y in SOUND]
@@ -126,7 +127,7 @@ def test_a_gradient_allows_for_the_refit(x64, rng):
         return jd.regression_test(X, y, null=jd.GLM("gamma"), **ONE_STEP).z_score
 
     expected = float(z_score(y + 1e-3 * direction) - z_score(y - 1e-3 * direction)) / 2e-3
-    assert np.asarray(jax.jit(jax.grad(z_score))(y)) @ direction == pytest.approx(expected, 0.01)
+    assert np.asarray(quick_jit(jax.grad(z_score))(y)) @ direction == pytest.approx(expected, 0.01)
 
 
 @pytest.mark.parametrize(
@@ -146,13 +147,6 @@ def test_a_gradient_allows_for_the_refit(x64, rng):
 def test_bad_input_is_refused(make, y, message):
     with pytest.raises(ValueError, match=message):
         jd.regression_test(X, np.append(np.ones(N - 1), y), null=make(), key=0)
-
-
-DOSES = np.repeat([0, 0.1, 0.3, 1, 3, 10, 30, 100], 3)
-
-
-def by_powers(params, dose):
-    return params[0] + (params[1] - params[0]) / (1 + (dose / params[2]) ** params[3])
 
 
 def by_logs(params, dose):
@@ -187,7 +181,7 @@ def test_a_curve_under_jit_agrees_and_flags_a_failed_fit(rng):
     def run(y, start):
         return jd.regression_test(x, y, null=jd.NonlinearModel(decay, start), **ONE_STEP)
 
-    compiled, near = jax.jit(run), np.array([1, 0.1])
+    compiled, near = quick_jit(run), np.array([1, 0.1])
     np.testing.assert_allclose(compiled(y, near).z_score[1], run(y[1], near).z_score, atol=0.02)
     for far in [np.array([1.0, 500]), np.array([1.0, -500])]:
         assert not compiled(y, far).valid.any()
@@ -209,3 +203,11 @@ def test_rounding_in_a_curve_is_no_evidence(rng, precision):
 def test_a_curve_of_the_wrong_shape_is_refused():
     with pytest.raises(ValueError, match=r"function returned the shape \(3,\)"):
         jd.regression_test(X, X, null=jd.NonlinearModel(lambda p, x: p, np.ones(3)), key=0)
+
+
+@pytest.mark.parametrize("options", [{}, {"groups": np.arange(N) // 5}], ids=["series", "clusters"])
+def test_the_default_traces_with_strict_types(precision, options):
+    def run(x, y):
+        return jd.regression_test(x, y, null=jd.GLM("poisson"), key=0, **options)
+
+    assert jax.eval_shape(run, np.c_[X, X**2], X).covariate_pvalues.dtype == precision

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import jdistest as jd
+from tests.regression import quick_jit
 
 N = 24
 GRID = np.arange(N) / N
@@ -27,7 +28,7 @@ def outputs(kernel, options, x, y, log_bandwidth):
 
 @cache
 def jacobian(kernel, options):
-    return jax.jit(jax.jacrev(lambda *inputs: outputs(kernel, options, *inputs), (0, 1, 2)))
+    return quick_jit(jax.jacrev(lambda *inputs: outputs(kernel, options, *inputs), (0, 1, 2)))
 
 
 def check(kernel, options, x, bandwidth, precision):
@@ -67,8 +68,15 @@ def test_gradients_on_a_periodic_grid():
     check(periodic, (*NORMAL, ("null", "constant")), GRID, 0.7, np.float32)
 
 
-def test_gradients_of_the_default_test_with_ties_and_high_leverage(x64):
-    options = (("stop", "adaptive"), ("n_resamples", 99), ("key", 0))
+ADAPTIVE = (("stop", "adaptive"), ("n_resamples", 99), ("key", 0))
+
+
+def test_gradients_of_the_default_test(x64):
+    check(lambda _: None, ADAPTIVE, SCATTERED, 1.0, np.float64)
+
+
+def test_gradients_of_the_default_kernel_with_ties_and_high_leverage(x64):
+    options = (*ADAPTIVE, ("rank", N))  # the views use ranks, which jump where a tie breaks
     check(lambda _: None, options, np.exp(GRID * 12 // 2) ** (GRID > 0.8), 1.0, np.float64)
 
 
@@ -85,7 +93,7 @@ def test_float32_gradients_among_crowded_landmarks(rng, d):
         options = {"stop": 100, "calibration": "normal", "rank": 400}
         return jd.regression_test(x, y, kernel=jd.kernels.Gaussian(0.3), **options).statistic
 
-    slope = np.asarray(jax.jit(jax.grad(statistic))(x))
+    slope = np.asarray(quick_jit(jax.grad(statistic))(x))
     steps = 1e-7 * rng.normal(size=(4, *x.shape))
     with jax.enable_x64(True):
         changes = [float(statistic(x + step)) - float(statistic(x - step)) for step in steps]
@@ -101,7 +109,7 @@ def test_an_exact_pvalue_is_differentiable(x64, rng):
         return jd.regression_test(GRID, y, kernel=kernel, stop=40, calibration="gaussian").pvalue
 
     expected = (float(pvalue(0.2 + 1e-5)) - float(pvalue(0.2 - 1e-5))) / 2e-5
-    assert jax.jit(jax.grad(pvalue))(0.2) == pytest.approx(expected, rel=1e-3)
+    assert quick_jit(jax.grad(pvalue))(0.2) == pytest.approx(expected, rel=1e-3)
 
 
 def test_learned_bandwidths_gain_power():
@@ -118,10 +126,10 @@ def test_a_second_derivative_is_right_or_raises(x64, rng):
         kernel = jd.kernels.Gaussian(bandwidth)
         return jd.regression_test(GRID, y, kernel=kernel, stop=40, calibration="normal").z_score
 
-    for transform in [jax.hessian, lambda f: jax.jit(jax.grad(jax.grad(f)))]:
+    for transform in [jax.hessian, lambda f: quick_jit(jax.grad(jax.grad(f)))]:
         with pytest.raises(NotImplementedError, match="second derivatives"):
             transform(z_score)(0.2, y)
-    slope = jax.jit(jax.grad(z_score, 1))
+    slope = quick_jit(jax.grad(z_score, 1))
     expected = (slope(0.2, y + 1e-5 * GRID) - slope(0.2, y - 1e-5 * GRID)) / 2e-5
-    found = np.asarray(jax.jit(jax.hessian(z_score, 1))(0.2, y)) @ GRID
+    found = np.asarray(quick_jit(jax.hessian(z_score, 1))(0.2, y)) @ GRID
     np.testing.assert_allclose(found, expected, atol=1e-6)

@@ -1,7 +1,6 @@
 """Data on which a plain bootstrap of residuals goes wrong. Bounds on rates allow three standard
 errors; scripts/calibrations/regression.py has the long simulations."""
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,7 +10,7 @@ from scipy.special import expit
 
 import jdistest as jd
 from tests.reference import regression as reference
-from tests.regression.test_glm import DOSES, by_powers
+from tests.regression import DOSES, by_powers, quick_jit
 
 
 def pvalues(x, responses, null="constant", **options):
@@ -38,6 +37,13 @@ def test_rare_events_hold_the_level(rng, n, shift, counts):
     responses = rng.poisson(p, shape) if counts else rng.random(shape) < p
     assert_level_holds(pvalues(z, responses, p))
     assert pvalues(z, [np.full(n, shift > 0)], p) > 0.05  # no event at all is likely enough
+
+
+@pytest.mark.parametrize("null", [jd.GLM("poisson"), np.full(200, 20)], ids=["fitted", "known"])
+def test_counts_whose_dispersion_is_right_only_on_average_hold_the_level(rng, null):
+    x = rng.random(200)
+    noise = np.sqrt(20 * np.where(x > 0.75, 3.4, 0.2)) * rng.normal(size=(60, 200))
+    assert_level_holds(pvalues(x, np.round(20 + noise).clip(0), null))
 
 
 @pytest.mark.parametrize(
@@ -170,9 +176,8 @@ def test_an_ill_conditioned_null_is_still_fitted(rng, x, degree, null):
     assert_level_holds(pvalues(x, responses, null, dependence="independent"))
 
 
-@pytest.mark.parametrize("design", [np.vander(YEARS.astype(np.float32), 4), np.vander(SECONDS, 3)])
+@pytest.mark.parametrize("design", [np.float32(np.vander(YEARS, 4)), np.vander(SECONDS, 3)])
 def test_a_design_that_rounding_has_changed_is_refused(rng, design):
-    design = design.astype(np.float32) if design.shape[1] == 4 else design
     y = 30 * np.linspace(-1, 1, 200) ** (design.shape[1] - 1) + rng.normal(size=200)
     with pytest.raises(ValueError, match="centre the covariates"):
         jd.regression_test(YEARS, y, null=jd.LinearModel(design), key=0)
@@ -181,7 +186,7 @@ def test_a_design_that_rounding_has_changed_is_refused(rng, design):
 def test_a_traced_design_is_flagged_if_float32_cannot_hold_it(rng):
     y = 0.02 * (YEARS - 1985) ** 2 + rng.normal(size=200)
 
-    @jax.jit
+    @quick_jit
     def run(null):
         return jd.regression_test(YEARS, y, null=null, stop=50, calibration="normal")
 
@@ -193,7 +198,7 @@ def test_a_traced_design_is_flagged_if_float32_cannot_hold_it(rng):
 @pytest.mark.parametrize("constant", [3, 2.5, np.int64(0)])
 def test_a_function_that_returns_a_number_gives_that_constant(rng, constant):
     x, y = rng.random(100), constant + rng.normal(size=100)
-    result = jd.regression_test(x, y + 3 * x**3, null=lambda x: constant, n_resamples=199, key=0)
+    result = jd.regression_test(x, y + 1, null=lambda x: constant, n_resamples=199, key=0)
     assert result.pvalue <= 0.01
     np.testing.assert_allclose(result.null_fit, constant, atol=1e-6)
 

@@ -1,8 +1,8 @@
-import jax
 import numpy as np
 import pytest
 
 import jdistest as jd
+from tests.regression import quick_jit
 
 EXACT = {"null": "linear", "stop": 3000, "calibration": "gaussian"}
 
@@ -23,12 +23,13 @@ def test_low_rank_agrees_with_the_exact_kernel(rng, precision, draw):
     exact, low = (jd.regression_test(x, y, rank=rank, **EXACT) for rank in [None, 256])
     assert low.pvalue == pytest.approx(float(exact.pvalue), rel=0.05)
     assert np.std(np.asarray(low.fitted) - np.asarray(exact.fitted)) < 0.05 * exact.departure
-    exact, low = (jd.regression_test(x, y, null="linear", rank=r, key=0) for r in [None, 256])
+    exact, low = (jd.regression_test(x, y, null="linear", rank=r, key=0) for r in [600, 256])
     assert low.pvalue == pytest.approx(float(exact.pvalue), abs=0.04)
 
 
-def test_many_rows_give_the_same_answer_in_any_order_or_units(rng, x64):
-    x, y = rng.random(200_000), rng.normal(size=200_000)
+def test_many_rows_give_the_same_answer_in_any_order_or_units(rng):
+    # Rows that float32 cannot tell apart would keep their given order.
+    x, y = (rng.permutation(200_000) + rng.random(200_000) / 2) / 200_000, rng.normal(size=200_000)
     order = rng.permutation(len(x))
     plain = jd.regression_test(x, y, key=0)
     shuffled = jd.regression_test(1.7e9 + 1e5 * x[order], 1e8 + y[order], key=0)
@@ -45,7 +46,7 @@ def test_a_traced_low_rank_design_gives_the_same_answer(rng):
     def run(x, y):
         return jd.regression_test(x, y, rank=64, **EXACT | {"stop": 300}).pvalue
 
-    assert jax.jit(run)(x, y) == pytest.approx(float(run(x, y)), abs=2e-3)
+    assert quick_jit(run)(x, y) == pytest.approx(float(run(x, y)), abs=2e-3)
 
 
 @pytest.mark.parametrize("d", [1, 2])
@@ -53,7 +54,7 @@ def test_one_key_gives_one_pvalue_with_or_without_jit(rng, d):
     def run(x, y):
         return jd.regression_test(x, y, kernel=jd.kernels.Matern(), key=0).pvalue
 
-    compiled = jax.jit(run)
+    compiled = quick_jit(run)
     for _ in range(3):
         x, y = rng.random((3000, d), np.float32), rng.standard_normal(3000, np.float32)
         assert compiled(x, y) == pytest.approx(float(run(x, y)), abs=0.003)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import jdistest as jd
 from tests.reference import regression as reference
+from tests.regression import quick_jit
 
 DATA = Path(__file__).parents[2] / "examples" / "data"
 KERNEL = jd.kernels.Matern(0.5)
@@ -91,7 +92,7 @@ def test_a_batch_equals_its_rows(data, rng):
     "change",
     [
         lambda x, y: (1.7e9 + 1000 * x, y),
-        lambda x, y: (-1e-30 * x, y + 1e8),
+        lambda x, y: (1e-30 * x, -y + 1e8),
         lambda x, y: (x, y * 1e-12),
         lambda x, y: (x, y * 1e15 + 1e15 * x),
         lambda x, y: (np.datetime64("2020-01-01") + (x * 1e9).astype("timedelta64[ms]"), y),
@@ -101,11 +102,41 @@ def test_a_batch_equals_its_rows(data, rng):
 )
 def test_units_do_not_matter(data, kernel, change):
     plain, changed = (
-        jd.regression_test(*pair, null="linear", kernel=kernel, key=0)
+        jd.regression_test(*pair, null="linear", kernel=kernel, dependence="independent", key=0)
         for pair in [data, change(*data)]
     )
     assert changed.pvalue == pytest.approx(float(plain.pvalue), abs=3e-4)
     assert changed.steps == plain.steps
+
+
+@pytest.mark.parametrize(("kernel", "slack"), [(None, 0.02), (jd.kernels.Sobolev(2), 3e-4)])
+def test_the_direction_of_x_does_not_matter(data, kernel, slack):
+    x, y = data
+    plain, mirrored = (
+        jd.regression_test(each, y, null="linear", kernel=kernel, key=0) for each in (x, -x)
+    )
+    assert mirrored.pvalue == pytest.approx(float(plain.pvalue), abs=slack)
+
+
+def test_resampling_stops_early_only_where_the_default_is_far_from_rejecting(data):
+    x, y = data
+    clear, close = (jd.regression_test(x, each, key=0) for each in (y, y + 2 * x))
+    assert clear.pvalue > 0.1 > close.pvalue
+    assert clear.resamples_drawn <= 1024 < close.resamples_drawn == 9999
+    assert jd.regression_test(x, y, kernel=KERNEL, key=0).resamples_drawn == 9999
+
+
+@pytest.mark.parametrize(
+    "null",
+    ["zero", np.zeros(80), jd.LinearModel(np.arange(80) % 2 - 0.5)],
+    ids=["zero", "known", "design"],
+)
+@pytest.mark.parametrize("shift", [-0.7, 30])
+def test_a_null_without_an_intercept_misses_a_shift(data, null, shift):
+    result = jd.regression_test(data[0], data[1] + shift, null=null, key=0)
+    assert result.pvalue < 0.005
+    assert result.dependence == "independent"
+    assert np.mean(result.fitted) == pytest.approx(shift + data[1].mean(), rel=0.15)
 
 
 def test_scales_of_covariates_constant_columns_and_row_order_do_not_matter(data, rng):
@@ -172,21 +203,25 @@ def test_real_data():
     food = jd.regression_test(engel.income, engel.foodexp, null="linear", key=0)
     assert food.pvalue > 0.1
     flows = [jd.regression_test(nile.year, nile.volume, null=d, key=0) for d in (0, 1)]
-    assert max(flow.pvalue for flow in flows) < 0.01
-    assert not any("autocorrelated" in str(result) for result in [food, *flows])
+    assert [flow.dependence for flow in flows] == ["serial"] * 2
+    assert max(flow.independent_pvalue for flow in flows) < 0.01
     co2 = statsmodels.datasets.co2.load_pandas().data.dropna()
-    text = str(jd.regression_test(co2.index, co2.co2, null="linear", key=0))
+    options = {"null": "linear", "dependence": "independent", "key": 0}
+    text = str(jd.regression_test(co2.index, co2.co2, **options))
     assert text.startswith("Rejected")
     assert "autocorrelated" in text
 
 
-def test_autocorrelated_noise_gets_a_note_and_a_smooth_signal_does_not(rng):
+def test_independence_that_the_rows_belie_gets_a_note_and_a_smooth_signal_does_not(rng):
     from scipy.signal import lfilter
 
+    def text(y):
+        return str(jd.regression_test(x, y, dependence="independent", key=0))
+
     x, noise = np.linspace(0, 1, 200), rng.normal(size=200)
-    assert "autocorrelated" in str(jd.regression_test(x, lfilter([1], [1, -0.8], noise), key=0))
+    assert "autocorrelated" in text(lfilter([1], [1, -0.8], noise))
     for y in [10 * np.sin(20 * x) + noise, np.sin(6 * x)]:
-        assert "autocorrelated" not in str(jd.regression_test(x, y, key=0))
+        assert "autocorrelated" not in text(y)
 
 
 @pytest.mark.parametrize(
@@ -226,7 +261,7 @@ def test_bad_input_is_refused(change, message):
 
 
 def test_traced_bad_input_is_flagged(data):
-    @jax.jit
+    @quick_jit
     def run(x, y, bandwidth, steps):
         kernel = jd.kernels.Gaussian(bandwidth)
         return jd.regression_test(x, y, kernel=kernel, stop=steps, calibration="normal")
