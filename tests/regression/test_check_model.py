@@ -78,13 +78,14 @@ MODELS = {
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_true_model_passes_and_an_omitted_square_is_named(name):
+    """At 1%, since twenty models are checked."""
     true, bent = (MODELS[name](table(bend)).fit(maxiter=200, disp=0) for bend in (0, 1.6))
     passed, failed = check(true), check(bent)
     np.testing.assert_allclose(passed.null_fit, true.predict(), rtol=1e-5, atol=1e-7)
     assert passed.pvalue > 0.01
     assert passed.covariates == ("a", "b")
     assert failed.covariate_pvalues[1] <= 0.01
-    assert failed.covariate_pvalues[0] > 0.05
+    assert failed.covariate_pvalues[0] > 0.01
     assert "Along b" in str(failed)
 
 
