@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -204,8 +205,9 @@ def tail_bound() -> Iterator[str]:
     for calibration, count in [("gaussian", 400), ("bootstrap", 12)]:
         means = np.stack([1.25 * signal(x) for signal in SIGNALS.values()])
         y = np.repeat(means, count, axis=0) + rng.normal(size=(len(means) * count, len(x)))
+        test = partial(jd.regression_test, kernel=jd.kernels.Matern(), calibration=calibration)
         bound, simulated = (
-            np.asarray(jd.regression_test(x, y, calibration=calibration, key=0, **options).pvalue)
+            np.asarray(test(x, y, key=0, **options).pvalue)
             for options in [{"n_resamples": 19, "tail_bound": True}, {"n_resamples": 199_999}]
         )
         replaced = bound < 0.049  # the others were not at the floor of 0.05

@@ -7,7 +7,7 @@ _rng = np.random.default_rng(7)
 # One data set of each case is sparse and one is dense, so that both samplers are compared.
 _SPARSE, _DENSE = _rng.integers(40, size=(2, 60)), _rng.integers(3, size=(2, 60))
 _COUNTS = np.array([[[9, 4, 1], [3, 8, 0]], [[5100, 2950, 1460], [5000, 3050, 1400]]])
-_FIRST, _SECOND = _rng.random((2, 2, 40, 2), np.float32)
+_FIRST, _SECOND = _rng.standard_normal((2, 2, 40, 2), np.float32)
 _FEW = {"key": 0, "n_resamples": 99}
 
 CASES = [

@@ -210,3 +210,22 @@ def test_measurements_are_rejected_only_when_changed():
     )
     size, power = run(study)["reject"]
     assert size < 0.13 and power > 0.95
+
+
+@pytest.mark.parametrize(
+    ("name", "scenario"),
+    [
+        ("identity_test", {"name": "measurements", "change": "bump"}),
+        ("closeness_test", {"name": "two_measurements", "change": "correlation", "columns": 2}),
+        ("independence_test", {"name": "paired_measurements", "shape": "fan"}),
+    ],
+)
+def test_studies_of_measurements_show_size_and_power(name, scenario):
+    study = Study(
+        scenario=scenario | {"samples": 100},
+        procedure={"name": name, "n_resamples": 99},
+        grid={"amplitude": [0.0, 0.8]},
+        replicates=100,
+    )
+    size, power = run(study)["reject"]
+    assert size < 0.12 and power > 0.8
