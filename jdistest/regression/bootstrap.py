@@ -216,7 +216,7 @@ def _ranked(
     fits = observed / (2 * variance) - search.totals() + xp.log(search.flat("shares"))  # Akaike's
     best_fits = search.best_by_view(fits)
     likeliest = _likeliest(design, best_fits, is_significant)
-    chosen = xp.where(is_significant.any(), likeliest, by_view.argmax())
+    chosen = xp.where(is_significant.any(), likeliest, by_view.argmax()).astype(np.int32)
     leading = xp.argmax(xp.where(view == chosen, found.observed, -np.inf))
     is_best = fits >= xp.take(best_fits, view)
     steps = search.best_by_view(xp.where(is_best, search.flat("steps"), 0))

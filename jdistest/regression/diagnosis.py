@@ -71,7 +71,7 @@ def diagnose(
     if series is not None and n >= 4 * CYCLE_BAND:
         cycle = _cycle(still[1].residuals, response.residuals - fit, series)
         found = xp.maximum(cycle.pvalue, 1 / (bootstrap.n_resamples + 1))
-        is_found, is_clock = found <= LEVEL, np.arange(len(pvalues)) == series.clock
+        is_found, is_clock = found <= LEVEL, np.arange(len(pvalues), dtype=np.int32) == series.clock
         period, fit = xp.where(is_found, cycle.period, 0), fit + xp.where(is_found, cycle.fit, 0)
         pvalues = xp.where(is_clock, xp.minimum(pvalues, found), pvalues)
         pvalue = xp.minimum(pvalue, found).astype(pvalue.dtype)
@@ -159,7 +159,7 @@ def _select(
         view = xp.take(of_statistic, evidence.leading)
         view = xp.where(rejects(xp.take(pvalues, view), LEVEL) & xp.take(is_open, view), view, -1)
         return Selected(
-            views=xp.where(np.arange(ROUNDS) == state.turn, view, state.views),
+            views=xp.where(np.arange(ROUNDS, dtype=np.int32) == state.turn, view, state.views),
             pvalues=pvalues,
             steps=xp.where(every == view, evidence.view_steps, state.steps),
             scores=xp.where(xp.take(is_open, of_direction), scores, state.scores),

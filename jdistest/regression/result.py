@@ -185,7 +185,7 @@ def _autocorrelation(noise: AnyArray, n: AnyArray) -> AnyArray:
         return squares.sum() / xp.maximum(n - lag, 1)
 
     near, far = mean_square(1), mean_square(2)
-    return xp.clip((far - near) / xp.maximum(near, 1e-4), -1, 1)  # the floor: a noiseless y
+    return xp.clip((far - near) / xp.maximum(near, 3e-3), -1, 1)  # the floor: a noiseless y
 
 
 def _root_mean_square(values: AnyArray, count: AnyArray) -> AnyArray:
