@@ -8,9 +8,9 @@ from jdistest.core.execution import AnyArray, stop_gradient, xp
 
 AGREEMENT = 2.0  # standard errors within which the residuals show the family's own variance
 FEW_EVENTS = 8  # expected; fewer cannot refute the family, and their signs are no null
-# Of the rows at 0 or at their trials, as for Poisson counts of mean 1.6. Larger counts may be more
+# Of the rows at 0 or at their trials, as for Poisson counts of mean 1.9. Larger counts may be more
 # dispersed in one place and less in another, which signs allow and the family does not.
-RARE_SHARE = 0.2
+RARE_SHARE = 0.15
 
 
 class Events(NamedTuple):
