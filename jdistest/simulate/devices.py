@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +15,10 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jdistest.core.checks import whole
 from jdistest.core.execution import WIDE_VECTORS, block_cells, jit_with
-from jdistest.simulate.host import Hosted
 from jdistest.simulate.staging import LEAST_CELLS, Program, Staged
+
+if TYPE_CHECKING:  # the GPU check runs without the packages that studies need
+    from jdistest.simulate.host import Hosted
 
 Plain = TypeVar("Plain")
 
@@ -84,10 +86,10 @@ def on_leader(action: Callable[[], Plain]) -> Plain:
 
 
 def chunks(
-    staged: Staged | Hosted, start: int, stop: int, chunk_size: int | None = None
+    staged: "Staged | Hosted", start: int, stop: int, chunk_size: int | None = None
 ) -> Iterator[np.ndarray]:
     """Compute replicates ``start`` to ``stop``, as arrays with a field for each outcome."""
-    if isinstance(staged, Hosted):
+    if not isinstance(staged, Staged):
         yield from _hosted_chunks(staged, start, stop, chunk_size)
         return
     mesh = Mesh(np.array(jax.devices()), ("replicates",))
@@ -110,7 +112,7 @@ def chunks(
         yield np.asarray(np.rec.fromarrays(columns, dtype=list(staged.dtypes.items())))
 
 
-def _hosted_chunks(cell: Hosted, start: int, stop: int, size: int | None) -> Iterator[np.ndarray]:
+def _hosted_chunks(cell: "Hosted", start: int, stop: int, size: int | None) -> Iterator[np.ndarray]:
     """Each process computes one run of a chunk's replicates."""
     count = jax.process_count()
     for first in range(start, stop, size := size or HOST_CHUNK * count):

@@ -228,7 +228,7 @@ def _reweighted(family: Family, scores: AnyArray) -> Family:
     bumps = matmul(family.weights[..., -N_BUMPS:], dense[..., None])[..., 0]
     others = OTHERS * family.shares / family.shares.sum(axis=1, keepdims=True)
     shares = [np.tile([LOCATION, SPREAD], (n_views, 1)), xp.where(bumps > 0, BUMPS * bumps, others)]
-    added = np.eye(2, width)[None] * xp.sign(stop_gradient(family.eigenvalues))[:, None]
+    added = np.eye(2, width, 1)[None] * xp.sign(stop_gradient(family.eigenvalues))[:, None]
     weights = xp.concatenate([added, family.weights], axis=1)
     steps = xp.pad(family.steps, ((0, 0), (2, 0)), constant_values=1)
     return Family(family.eigenvalues, weights, xp.hstack(shares), steps)
