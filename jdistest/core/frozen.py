@@ -115,10 +115,15 @@ def _support(name: str, frozen: Any) -> tuple[float, float]:
         raise ValueError(
             f"{name} is discrete, but not SciPy's; give its probabilities as an array."
         )
+    return checked_support(name, frozen, "poisson(2.5)")
+
+
+def checked_support(name: str, frozen: Any, example: str) -> tuple[float, float]:
+    """The ends of a SciPy distribution, which must be frozen with valid scalars."""
     try:
         low, high = frozen.support()
     except TypeError:
-        raise ValueError(f"{name} has no parameters; freeze it, as in poisson(2.5).") from None
+        raise ValueError(f"{name} has no parameters; freeze it, as in {example}.") from None
     if np.ndim(low) or np.isnan(low):
         raise ValueError(f"{name} has invalid or array parameters; give it valid scalars.")
     return float(low), float(high)

@@ -14,7 +14,7 @@ from jax.tree_util import Partial
 
 from jdistest.core.checks import require_concrete
 from jdistest.core.execution import AnyArray, PyTree
-from jdistest.core.frozen import is_continuous
+from jdistest.core.frozen import checked_support, is_continuous
 
 POINTS_AT_ONCE = 128  # against every kernel of an estimate
 
@@ -161,12 +161,7 @@ def _from_jax_library(name: str, law: Any) -> Model:
 
 
 def _from_univariate(name: str, law: Any) -> Model:
-    try:
-        low, _ = law.support()
-    except TypeError:
-        raise ValueError(f"{name} has no parameters; freeze it, as in gamma(2).") from None
-    if np.ndim(low) or np.isnan(low):
-        raise ValueError(f"{name} has invalid or array parameters; give it valid scalars.")
+    checked_support(name, law, "gamma(2)")
     if hasattr(law, "rvs"):
         draw, quantile = lambda size, rng: law.rvs(size=size, random_state=rng), law.ppf
     else:
