@@ -126,6 +126,6 @@ def _label(line: Axis, column: Column) -> None:
         shown = spaced(len(column.levels), min(len(column.levels), MOST_TICKS))
         turned = 90 * (len(shown) > 6 and line is line.axes.xaxis)
         line.set_ticks(shown, [literal(column.levels[code]) for code in shown], rotation=turned)
-    elif column.is_time:
+    elif column.is_date:
         locator = AutoDateLocator()  # Matplotlib too counts days from 1970
         line.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))

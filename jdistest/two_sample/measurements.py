@@ -48,12 +48,7 @@ def read_table(name: str, data: Any) -> Columns:
     table = read_columns(name, data := to_numpy(data), batch=True)
     if isinstance(data, np.ndarray) and data.dtype == np.float32:  # a large one needs no copy
         table = table._replace(values=np.asarray(data).reshape(table.values.shape))
-    sources = [data[each] for each in data.columns] if hasattr(data, "columns") else [data]
-    columns = list(table.columns)
-    for place, source in enumerate(sources):
-        if columns[place].is_time and np.asarray(source).dtype.kind == "m":
-            columns[place] = columns[place]._replace(is_time=False)  # so many days
-    return table._replace(columns=tuple(columns))
+    return table
 
 
 def read_samples(data: Any, other: Any) -> list[Columns]:
@@ -91,7 +86,7 @@ def read_samples(data: Any, other: Any) -> list[Columns]:
 
 
 def _kind(column: Column) -> str:
-    return "labels" if column.levels else "dates" if column.is_time else "numbers"
+    return "labels" if column.levels else "dates" if column.is_date else "numbers"
 
 
 def broadcast(tables: list[Columns], names: str) -> tuple[list[AnyArray], AnyArray]:

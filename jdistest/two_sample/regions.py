@@ -128,7 +128,7 @@ class Regions(Explanation):
         ends: list[Any] = [float(low + origin), float(high + origin)]
         if column.levels:
             words = ends = [column.levels[end] for end in ends]
-        elif column.is_time:
+        elif column.is_date:
             unit = "D" if high - low > 10 or not any(end % 1 for end in ends) else "s"
             times = (np.datetime64(round(end * 86_400), "s") for end in ends)
             words = ends = [str(time.astype(f"datetime64[{unit}]")) for time in times]
