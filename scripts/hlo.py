@@ -9,7 +9,7 @@ from typing import NamedTuple
 FREE = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "opt-barrier"}
 FREE |= {"after-all", "add-dependency", "async-done", "copy-done", "fusion-done"}
 SUB_WORD = {"pred", "s8", "u8", "s16", "u16", "f16", "bf16"}
-WRAPPERS = {"numerics.py", "execution.py", "gpu_compile.py"}  # they locate nothing
+WRAPPERS = {"numerics.py", "loops.py", "execution.py", "gpu_compile.py"}  # they locate nothing
 INSTRUCTION = re.compile(r"  (?:ROOT )?%\S+ = \(*(\w*).*? ([a-z][a-z\d-]*)\((.*)")
 
 

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from jdistest.core.calibration import joint_test
 from jdistest.core.execution import block_cells, stop_gradient
-from jdistest.core.numerics import map_blocks, where_rows, while_loop, zeros_of
+from jdistest.core.loops import map_blocks, where_rows, while_loop, zeros_of
 from jdistest.core.results import Calibrated, Departure
 
 

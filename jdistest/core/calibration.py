@@ -22,7 +22,8 @@ from jdistest.core.execution import (
     to_numpy,
     xp,
 )
-from jdistest.core.numerics import epsilon, map_batch, map_blocks
+from jdistest.core.loops import map_batch, map_blocks
+from jdistest.core.numerics import epsilon
 from jdistest.core.results import Calibrated, Departure, Explanation, JointResult
 from jdistest.core.sequential import ENOUGH, Look, resample, rows_of
 

@@ -9,16 +9,8 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from jdistest.core.execution import AnyArray, on_accelerator, primitive, stop_gradient, xp
-from jdistest.core.numerics import (
-    epsilon,
-    float_dtype,
-    fori_loop,
-    heap_sums,
-    lookup,
-    only_if,
-    pad,
-    scan,
-)
+from jdistest.core.loops import fori_loop, only_if, scan
+from jdistest.core.numerics import epsilon, float_dtype, heap_sums, lookup, pad
 from jdistest.core.samplers import Urn, binomial, hypergeometric, random_words, split_key
 
 FEW_LEAVES = 256  # a CPU splits these one by one, and fills its vectors with resamples instead

@@ -149,8 +149,8 @@ def as_key(key: Any) -> jax.Array:
         raise ValueError("key is required because random numbers are drawn; pass key=0 or a key.")
     seed = whole("key", key, at_least=0, at_most=2**64 - 1)
     # jax.random.key(seed) gives this key too, but compiles, and drops high bits without x64.
-    words = np.array(divmod(seed, 2**32), np.uint32)
-    return jax.random.wrap_key_data(jax.device_put(words), impl=THREEFRY)
+    words: AnyArray = np.array(divmod(seed, 2**32), np.uint32)
+    return jax.random.wrap_key_data(words, impl=THREEFRY)
 
 
 def poison(values: T, valid: AnyArray) -> T:

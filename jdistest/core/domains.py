@@ -10,8 +10,9 @@ import numpy as np
 
 from jdistest.core.checks import require, require_concrete
 from jdistest.core.data import Data, Labels, Observed, factorize, read_data
-from jdistest.core.execution import AnyArray, is_traced, primitive, segment_sum, xp
+from jdistest.core.execution import AnyArray, is_traced, segment_sum, xp
 from jdistest.core.numerics import as_float, fits_an_integer, pad
+from jdistest.core.sorting import inverse_permutation, take_along, to_front
 
 RENUMBER = "whole numbers are needed here, so number the labels 0, 1, 2, ... in their order"
 
@@ -140,47 +141,27 @@ def tally(keys: Sequence[AnyArray], weights: Sequence[AnyArray]) -> Occupied:
     """
     arrays = xp.broadcast_arrays(sum(weights) == 0, *keys, *weights)
     order = xp.lexsort(arrays[len(keys) :: -1], axis=-1)
-    empty, *ordered = (xp.take_along_axis(array, order, -1) for array in arrays)
+    empty, *ordered = (take_along(array, order) for array in arrays)
     keys, weights = ordered[: len(keys)], ordered[len(keys) :]
     changes = empty[..., 1:]
     for key in keys:
         changes = changes | (key[..., 1:] != key[..., :-1])
     is_last = pad(changes, empty.shape[-1], value=True) & ~empty
     ends = to_front(is_last)
-    occupied = xp.take_along_axis(is_last, ends, -1)
+    occupied = take_along(is_last, ends)
 
     def totals(weight: AnyArray) -> AnyArray:
-        running = xp.take_along_axis(xp.cumsum(weight, axis=-1), ends, -1)
-        return xp.where(occupied, xp.diff(running, axis=-1, prepend=0), 0)
+        running = take_along(xp.cumsum(weight, axis=-1), ends)
+        before = xp.concatenate([0 * running[..., :1], running[..., :-1]], -1)
+        return xp.where(occupied, running - before, 0)
 
     steps = is_last.astype(np.int32)
     cell = xp.cumsum(steps, axis=-1, dtype=np.int32) - steps
     return Occupied(
-        [xp.where(occupied, xp.take_along_axis(key, ends, -1), key.dtype.type(0)) for key in keys],
+        [xp.where(occupied, take_along(key, ends), key.dtype.type(0)) for key in keys],
         [totals(weight) for weight in weights],
-        xp.take_along_axis(cell, _inverse(order), -1),
+        take_along(cell, inverse_permutation(order)),
     )
-
-
-def _inverse_by_scatter(order: jax.Array) -> jax.Array:
-    places = jnp.indices(order.shape, np.int32)[-1]
-    return jnp.put_along_axis(places, order, places, -1, inplace=False)
-
-
-# Of permutations along the last axis. XLA's sorts are slow to compile and to run.
-_inverse = primitive(np.argsort, _inverse_by_scatter)
-
-
-def _front_by_counting(chosen: jax.Array) -> jax.Array:
-    places, before = jnp.indices(chosen.shape, np.int32)[-1], jnp.cumsum(chosen, -1, np.int32)
-    return _inverse(jnp.where(chosen, before - 1, places - before + before[..., -1:]))
-
-
-# The positions of the chosen entries, and then others where a data set has fewer.
-to_front = primitive(
-    lambda chosen: np.argsort(~chosen, stable=True)[..., : chosen.sum(axis=-1).max()],
-    _front_by_counting,
-)
 
 
 def whole_weights(data: Observed) -> tuple[AnyArray, AnyArray]:
@@ -199,13 +180,13 @@ def entries(data: Observed) -> tuple[AnyArray, AnyArray]:
     if data.weights is None or is_traced(weights):
         return symbols, weights
     seen = to_front(weights > 0)
-    return np.take_along_axis(symbols, seen, -1), np.take_along_axis(weights, seen, -1)
+    return take_along(symbols, seen), take_along(weights, seen)
 
 
 def read_pair(data: Data, other: Data) -> tuple[Pair, Labels | None]:
     """Two data sets, or batches that broadcast, with the labels of their codes."""
     samples = [read_data(data), read_data(other, "other")]
-    batch = common_batch(*samples, names="data and other")
+    batch = common_batch([each.batch_shape for each in samples], "data and other")
     sizes = [xp.broadcast_to(each.size, batch) for each in samples]
     valid = fits_an_integer(sum(sizes), "data and other have")
     for each in (samples := _coded(samples)):
@@ -226,8 +207,7 @@ def read_pair(data: Data, other: Data) -> tuple[Pair, Labels | None]:
     return Pair(codes, cells.counts[0], cells.counts[1], valid), labels
 
 
-def common_batch(*datasets: Observed, names: str) -> tuple[int, ...]:
-    shapes = [data.batch_shape for data in datasets]
+def common_batch(shapes: list[tuple[int, ...]], names: str) -> tuple[int, ...]:
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:

@@ -16,7 +16,8 @@ from jaxtyping import Array, Float, Int, UInt32
 
 from jdistest.core.checks import THREEFRY
 from jdistest.core.execution import AnyArray, on_accelerator
-from jdistest.core.numerics import deviance, float_dtype, only_if, scan, while_loop
+from jdistest.core.loops import only_if, scan, while_any
+from jdistest.core.numerics import deviance, float_dtype
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = np.uint32(0x1BD11BDA)
@@ -78,7 +79,7 @@ def _threefry(words: jax.Array, high: jax.Array, low: jax.Array) -> tuple[jax.Ar
         for distance in _ROTATIONS[(group - 1) % 2]:
             high = high + low
             low = ((low << distance) | (low >> (32 - distance))) ^ high
-        high, low = high + schedule[group % 3], low + (schedule[(group + 1) % 3] + group)
+        high, low = high + schedule[group % 3], low + group + schedule[(group + 1) % 3]
     return high, low
 
 
@@ -167,7 +168,7 @@ def _first_accepted(attempt: Callable[[jax.Array], jax.Array], counts: jax.Array
             fresh = jnp.take_along_axis(made, (made >= 0).argmax(axis=0)[None], 0)[0]
         return stream + tries, jnp.where(counts < 0, fresh, counts)
 
-    return while_loop(lambda state: state[1].min(initial=0) < 0, turn, (np.uint32(1), counts))[1]
+    return while_any(lambda state: state[1].min(initial=0) < 0, turn, (np.uint32(1), counts))[1]
 
 
 def _log_rising(start: jax.Array) -> Callable[[jax.Array], jax.Array]:

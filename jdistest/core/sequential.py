@@ -28,8 +28,9 @@ from jdistest.core.execution import (
     stop_gradient,
     xp,
 )
-from jdistest.core.numerics import fori_loop, map_blocks, where_rows, while_loop, zeros_of
+from jdistest.core.loops import fori_loop, map_blocks, where_rows, while_loop, zeros_of
 from jdistest.core.samplers import split_key
+from jdistest.core.threads import MAX_THREADS, map_threads, n_cores
 
 ENOUGH = 50  # h; a p-value that stops early is good to a seventh of itself
 LOOKS = (1, 4, 16)  # in chunks of 4h
@@ -158,17 +159,25 @@ def _width(resampler: Resampler, schedule: Schedule) -> int:
 
 
 def _from_the_host(key: jax.Array, resampler: Resampler, observed: Any, schedule: Schedule) -> Any:
-    """Only the draws are compiled."""
+    """Only the draws are compiled, and a CPU's cores share them."""
     parts, done, found, is_open = [], 0, None, np.True_
-    stride = max(1, REPORT_CELLS // (resampler.cells * schedule.chunk))
     width = min(_width(resampler, schedule), schedule.chunks_for(schedule.most))
+    stride = max(1, REPORT_CELLS // (resampler.cells * schedule.chunk * width))
+    threads = 1 if on_accelerator() else min(n_cores(), MAX_THREADS)
+
+    def fill(span: np.ndarray) -> Any:
+        drawn = _fill(key, resampler, span, width, schedule)
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[slice(*span)].copy(), drawn)
+
     for count in schedule.counts:
-        while (wanted := min(stride, schedule.chunks_for(count) - done)) > 0:
-            span = slice(done, done := done + -(-wanted // width) * width)
-            drawn = _fill(key, resampler, np.array([span.start, done], np.int32), width, schedule)
-            parts.append(jax.tree.map(lambda leaf, span=span: np.asarray(leaf)[span].copy(), drawn))
-            n_drawn = min(done * schedule.chunk - 1, schedule.most)
-            progress.info("%d of %d resamples", n_drawn, schedule.most)
+        while (steps := min(threads * stride, -((done - schedule.chunks_for(count)) // width))) > 0:
+            n_spans = min(threads, steps)
+            ends = done + width * (steps * np.arange(n_spans + 1, dtype=np.int32) // n_spans)
+            parts += map_threads(fill, [ends[k : k + 2] for k in range(n_spans)], threads)
+            done += steps * width
+            progress.info(
+                "%d of %d resamples", min(done * schedule.chunk - 1, schedule.most), schedule.most
+            )
         chunks = jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
         new = resampler.judge(observed, _first(chunks, count, schedule), count)
         found = new if is_open.all() else where_rows(is_open, new, found)

@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, UInt32
 
-from jdistest.core.numerics import lookup, while_loop
+from jdistest.core.loops import while_any
+from jdistest.core.numerics import lookup
 from jdistest.core.samplers import random_words
 
 
@@ -31,7 +32,7 @@ def random_subset(
 
     items = _lowest(jnp.clip(total.astype(np.int32) - 32 * np.arange(n_words, dtype="i4"), 0, 32))
     start = (jnp.uint32(0), jnp.zeros_like(items), items, size.astype(np.int32))
-    return while_loop(lambda state: state[3] > 0, halve, start)[1]
+    return while_any(lambda state: state[3] > 0, halve, start)[1]
 
 
 def count_before(subset: UInt32[Array, "w"], places: Int[Array, "k"]) -> Int[Array, "k"]:

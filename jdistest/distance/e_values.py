@@ -16,7 +16,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jdistest.core.execution import AnyArray
-from jdistest.core.numerics import as_float, fori_loop
+from jdistest.core.loops import fori_loop
+from jdistest.core.numerics import as_float
 from jdistest.distance.payoff import Cells, log_payoff
 
 # The constants down to the bets' priors shape the power, and never the level. They were set by

@@ -15,9 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jdistest.core.domains import to_front
 from jdistest.core.execution import on_accelerator
-from jdistest.core.numerics import fori_loop, in_runs, map_blocks
+from jdistest.core.loops import fori_loop, map_blocks
+from jdistest.core.numerics import in_runs
 from jdistest.core.samplers import (
     LARGEST_SMALL_COUNT,
     binomial,
@@ -25,6 +25,7 @@ from jdistest.core.samplers import (
     split_key,
     unit_interval,
 )
+from jdistest.core.sorting import to_front
 
 N_THINNINGS = 13  # a Fibonacci number: with the stride 8, two samples' times form a good lattice
 KEPT_MASS = (1 + math.erf(0.5**0.5)) / 2  # of a normal variable above -1

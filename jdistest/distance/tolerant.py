@@ -13,7 +13,8 @@ from jdistest.core.distributions import Distribution, align
 from jdistest.core.domains import Coded, Pair, read_pair
 from jdistest.core.execution import AnyArray, dispatch, entry_point, static, to_numpy, xp
 from jdistest.core.frozen import is_frozen
-from jdistest.core.numerics import as_float, map_batch
+from jdistest.core.loops import map_batch
+from jdistest.core.numerics import as_float
 from jdistest.core.points import Points, looks_measured, require_labels
 from jdistest.core.residence import stays_on_device
 from jdistest.core.results import (

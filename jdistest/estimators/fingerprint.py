@@ -9,8 +9,8 @@ import numpy as np
 from jdistest.core.checks import require
 from jdistest.core.data import Counts, Data, factorize, is_labelled, read_data, refuse_probabilities
 from jdistest.core.execution import AnyArray, PyTree, primitive, xp
-from jdistest.core.numerics import run_lengths
 from jdistest.core.points import require_labels
+from jdistest.core.sorting import run_lengths
 
 ROUNDING = 0.025  # of the sum of probabilities that were typed with two decimals
 

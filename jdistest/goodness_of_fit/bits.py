@@ -12,7 +12,8 @@ import jax
 import numpy as np
 
 from jdistest.core.execution import AnyArray, dispatch, primitive, to_numpy, xp
-from jdistest.core.numerics import as_float, deviance, epsilon, map_batch
+from jdistest.core.loops import map_batch
+from jdistest.core.numerics import as_float, deviance, epsilon
 from jdistest.core.results import Departure
 from jdistest.core.samplers import random_words, unit_interval
 from jdistest.goodness_of_fit.statistics import sparing

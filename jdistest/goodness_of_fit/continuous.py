@@ -11,7 +11,8 @@ from jdistest.core.categorical import alias_table
 from jdistest.core.data import Data, Observed
 from jdistest.core.domains import recode
 from jdistest.core.execution import AnyArray, dispatch, xp
-from jdistest.core.numerics import as_float, map_batch, map_rows
+from jdistest.core.loops import map_batch, map_rows
+from jdistest.core.numerics import as_float
 from jdistest.core.points import Points
 from jdistest.core.results import Explanation, explain
 from jdistest.goodness_of_fit import order

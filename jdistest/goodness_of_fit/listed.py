@@ -23,8 +23,10 @@ from jdistest.core.execution import (
     stop_gradient,
     xp,
 )
-from jdistest.core.numerics import as_float, lookup, map_batch, pad
+from jdistest.core.loops import map_batch
+from jdistest.core.numerics import as_float, lookup, pad
 from jdistest.core.results import Departure, Explanation, explain
+from jdistest.core.sorting import inverse_permutation
 from jdistest.goodness_of_fit import bits, order
 from jdistest.goodness_of_fit.cells import FEW_SYMBOLS, Cells
 from jdistest.goodness_of_fit.nulls import Plan, add_draws, dense_plan, draw_counts, total_draws
@@ -191,8 +193,7 @@ def ranked(probabilities: AnyArray, starts: np.ndarray | None = None) -> Ranked:
         first = xp.searchsorted(of_code[:size], np.arange(order.N_BINS + 1, dtype=np.int32))
         edges = xp.asarray(in_two_parts(starts), like=first)[first]
         bins = Bins(of_code[code], as_float(segment_sum(mass, of_code, order.N_BINS)), edges)
-    rank = xp.argsort(code).astype(np.int32)
-    return Ranked(mass[code], code, rank, bins)
+    return Ranked(mass[code], code, inverse_permutation(code), bins)
 
 
 def plan_for(reference: Ranked, sizes: np.ndarray | None) -> Plan:

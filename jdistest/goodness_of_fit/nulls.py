@@ -9,7 +9,8 @@ import numpy as np
 from jdistest.core.categorical import AliasTable, draw, multinomial
 from jdistest.core.data import Observed
 from jdistest.core.execution import AnyArray
-from jdistest.core.numerics import either, fits_an_integer, fori_loop
+from jdistest.core.loops import either, fori_loop
+from jdistest.core.numerics import fits_an_integer
 
 
 class Plan(NamedTuple):

@@ -21,9 +21,11 @@ from jdistest.core.data import Observed
 from jdistest.core.domains import recode
 from jdistest.core.execution import AnyArray, bucket, dispatch, static, xp
 from jdistest.core.intervals import interval_of
-from jdistest.core.numerics import as_float, map_batch, pad, run_lengths, while_loop
+from jdistest.core.loops import map_batch, while_loop
+from jdistest.core.numerics import as_float, pad
 from jdistest.core.results import Departure, Explanation, explain
 from jdistest.core.samplers import random_words, split_key, unit_interval
+from jdistest.core.sorting import run_lengths
 from jdistest.goodness_of_fit import bits, order
 from jdistest.goodness_of_fit.nulls import Plan, dense_plan, total_draws
 from jdistest.goodness_of_fit.result import (

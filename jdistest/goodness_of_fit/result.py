@@ -9,7 +9,8 @@ from jaxtyping import Array, Float
 
 from jdistest.core.checks import poison
 from jdistest.core.execution import AnyArray, static, xp
-from jdistest.core.numerics import as_float, deviance, map_batch
+from jdistest.core.loops import map_batch
+from jdistest.core.numerics import as_float, deviance
 from jdistest.core.results import LEVEL, Calibrated, Departure, Explanation, JointResult, hidden
 from jdistest.goodness_of_fit.bits import BITS, Pattern
 from jdistest.goodness_of_fit.order import ORDER

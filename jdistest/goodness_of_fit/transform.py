@@ -23,8 +23,9 @@ from jdistest.core.execution import (
     xp,
 )
 from jdistest.core.frozen import is_continuous
+from jdistest.core.loops import map_batch
 from jdistest.core.memory import require_memory
-from jdistest.core.numerics import epsilon, map_batch, pad, spaced
+from jdistest.core.numerics import epsilon, pad, spaced
 from jdistest.core.points import Points, read_columns
 from jdistest.core.samplers import key_for, random_words, unit_interval
 

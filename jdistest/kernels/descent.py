@@ -20,7 +20,8 @@ from jdistest.core.execution import (
     stop_gradient,
     xp,
 )
-from jdistest.core.numerics import as_float, float_dtype, fold, pad, resized, scan
+from jdistest.core.loops import fold, scan
+from jdistest.core.numerics import as_float, float_dtype, pad, resized
 from jdistest.kernels.spectrum import shrinkage
 
 SLACK = 1e-4  # asymmetry or negative eigenvalues that rounding can explain

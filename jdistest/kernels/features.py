@@ -25,16 +25,9 @@ from jdistest.core.execution import (
     to_numpy,
     xp,
 )
-from jdistest.core.numerics import (
-    as_float,
-    eigh,
-    epsilon,
-    inverse_cholesky,
-    pad,
-    scan,
-    spaced,
-    zeros_of,
-)
+from jdistest.core.loops import scan, zeros_of
+from jdistest.core.numerics import as_float, eigh, epsilon, inverse_cholesky, pad, spaced
+from jdistest.core.threads import map_pieces
 from jdistest.kernels.derivatives import tangent
 from jdistest.kernels.families import Kernel
 
@@ -180,15 +173,9 @@ class Blockwise(NamedTuple):
         found = self.total(sums, values, ids)
         return jnp.vstack(found).T if ids is None else jnp.hstack(found)
 
-    @dispatch()
-    def combine(self, weights: jax.Array) -> jax.Array:
-        @jax.checkpoint
-        def one(_: None, points: jax.Array) -> tuple[None, jax.Array]:
-            parts = self.features.parts(points)
-            pieces = jnp.split(weights, np.cumsum([len(part) for part in parts[:-1]], dtype=int))
-            return None, reduce(jnp.add, map(matmul, pieces, parts))
-
-        return jnp.roll(_scan_late(one, None, self.points)[1], -1, axis=0).ravel()
+    def combine(self, weights: AnyArray) -> AnyArray:
+        shared, cells = (self.features, weights), block_cells() // 16  # so 16 blocks make a piece
+        return map_pieces(_combined, shared, self.points, self.points.shape[:1], cells).ravel()
 
     def at(self, rows: AnyArray) -> AnyArray:
         blocks, places = divmod(rows, self.points.shape[2])
@@ -205,6 +192,19 @@ class Blockwise(NamedTuple):
             return jax.tree.map(jnp.add, total, one(*block)), None
 
         return _scan_late(add, zeros_of(start), (self.points, *cut))[0]
+
+
+@dispatch()
+def _combined(shared: tuple[Features, jax.Array], blocks: jax.Array) -> jax.Array:
+    features, weights = shared
+
+    @jax.checkpoint
+    def one(_: None, points: jax.Array) -> tuple[None, jax.Array]:
+        parts = features.parts(points)
+        pieces = jnp.split(weights, np.cumsum([len(part) for part in parts[:-1]], dtype=int))
+        return None, reduce(jnp.add, map(matmul, pieces, parts))
+
+    return jnp.roll(_scan_late(one, None, blocks)[1], -1, axis=0)
 
 
 def _scan_late(step: Callable[[Any, Any], Any], start: Any, blocks: Any) -> tuple[Any, Any]:

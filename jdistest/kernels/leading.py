@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jdistest.core.execution import matmul, stop_gradient
-from jdistest.core.numerics import eigh, epsilon, fori_loop
+from jdistest.core.loops import fori_loop
+from jdistest.core.numerics import eigh, epsilon
 from jdistest.kernels.families import Kernel
 from jdistest.kernels.spectrum import Dense, NullSpace, Spectrum
 

@@ -8,28 +8,17 @@ from jdistest.core.execution import (
     AnyArray,
     dispatch,
     matmul,
-    primitive,
     segment_sum,
     stop_gradient,
     to_numpy,
     xp,
 )
-from jdistest.core.numerics import argsort, eigh, pad
+from jdistest.core.numerics import eigh, pad
+from jdistest.core.sorting import argsort, inverse_permutation
 from jdistest.kernels.derivatives import tangent
 from jdistest.kernels.families import Kernel
 from jdistest.kernels.features import GROUPS, choose_landmarks, interpolate, nystrom
 from jdistest.kernels.spectrum import NEGLIGIBLE, Groups, NullSpace, Spectrum
-
-
-def _invert(order: np.ndarray) -> np.ndarray:
-    places = np.empty_like(order)
-    places[order] = np.arange(len(order))
-    return places
-
-
-_inverse = primitive(  # of a permutation
-    _invert, lambda order: order.at[order].set(np.arange(len(order)), unique_indices=True)
-)
 
 
 class Factored(NamedTuple):
@@ -59,7 +48,7 @@ class Factored(NamedTuple):
     ) -> "Factored":
         size = len(rest[0])
         order = xp.concatenate([order, np.arange(len(order), size)], dtype=int)
-        return cls(features, weights, null_weights, _inverse(order), order, *rest)
+        return cls(features, weights, null_weights, inverse_permutation(order), order, *rest)
 
     def scores(self, values: AnyArray) -> AnyArray:
         values = xp.take(values, self.order)

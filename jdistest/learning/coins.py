@@ -14,7 +14,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jdistest.core.execution import AnyArray, matmul, xp
-from jdistest.core.numerics import as_float, deviance, pad, while_loop
+from jdistest.core.loops import while_loop
+from jdistest.core.numerics import as_float, deviance, pad
 from jdistest.learning.poisson_binomial_pmf import exact_pmf
 
 GROUPS_PER_SIDE = 12

@@ -13,7 +13,8 @@ from jdistest.core.checks import poison, whole
 from jdistest.core.data import Counts, Data, read_data
 from jdistest.core.domains import on_range
 from jdistest.core.execution import bucket, dispatch, entry_point, segment_sum
-from jdistest.core.numerics import fori_loop, map_batch, map_blocks, resized, scan
+from jdistest.core.loops import fori_loop, map_batch, map_blocks, scan
+from jdistest.core.numerics import resized
 from jdistest.core.residence import stays_on_device
 from jdistest.learning.footprint import Footprint
 from jdistest.learning.learned import MAX_DOMAIN, Learned

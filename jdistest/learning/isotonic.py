@@ -11,7 +11,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jdistest.core.execution import AnyArray, primitive, segment_sum
-from jdistest.core.numerics import as_float, in_runs, map_batch, while_loop
+from jdistest.core.loops import map_batch, while_loop
+from jdistest.core.numerics import as_float, in_runs
 
 MAX_ROUNDS = 64  # each round quarters the area left to explain, so 64-bit floats need fewer
 MANY_CELLS, RUN, PRUNING = 2**16, 32, 5  # from so many cells, all but one run in PRUNING are merged

@@ -11,8 +11,10 @@ from jdistest.core.checks import poison, whole
 from jdistest.core.data import Data, read_data
 from jdistest.core.domains import on_range
 from jdistest.core.execution import AnyArray, dispatch, entry_point, on_accelerator, primitive, xp
-from jdistest.core.numerics import as_float, cummax, fold, map_rows
+from jdistest.core.loops import fold, map_rows
+from jdistest.core.numerics import as_float
 from jdistest.core.residence import stays_on_device
+from jdistest.core.sorting import cummax
 from jdistest.learning.footprint import Footprint
 from jdistest.learning.isotonic import non_increasing
 from jdistest.learning.learned import MAX_DOMAIN, Learned

@@ -11,7 +11,8 @@ from jdistest.core.checks import poison, require, whole
 from jdistest.core.data import Counts, Data, read_data
 from jdistest.core.domains import on_range, whole_symbols
 from jdistest.core.execution import bucket, dispatch, entry_point
-from jdistest.core.numerics import map_batch, resized
+from jdistest.core.loops import map_batch
+from jdistest.core.numerics import resized
 from jdistest.core.residence import stays_on_device
 from jdistest.learning.coins import GROUPS_PER_SIDE, expand, fit_poisson_binomial
 from jdistest.learning.footprint import Footprint

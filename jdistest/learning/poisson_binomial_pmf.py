@@ -15,7 +15,8 @@ from numpy.typing import ArrayLike
 
 from jdistest.core.checks import numeric, poison, require
 from jdistest.core.execution import bucket, dispatch, entry_point, on_accelerator
-from jdistest.core.numerics import X64_HINT, as_float, float_dtype, map_batch, pad, resized, scan
+from jdistest.core.loops import map_batch, scan
+from jdistest.core.numerics import X64_HINT, as_float, float_dtype, pad, resized
 from jdistest.core.residence import stays_on_device
 
 MAX_COINS = 2**17  # the work is quadratic

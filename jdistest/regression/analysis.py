@@ -17,7 +17,7 @@ from jdistest.core.execution import (
     on_accelerator,
     xp,
 )
-from jdistest.core.numerics import map_batch, one_at_a_time, only_if
+from jdistest.core.loops import map_batch, one_at_a_time, only_if
 from jdistest.core.threads import map_pieces
 from jdistest.kernels.leading import leading_rank
 from jdistest.kernels.spectrum import NullSpace

@@ -26,7 +26,8 @@ from jdistest.core.execution import (
     stop_gradient,
     xp,
 )
-from jdistest.core.numerics import eigh, fold, map_batch, one_at_a_time, only_if, pad
+from jdistest.core.loops import fold, map_batch, one_at_a_time, only_if
+from jdistest.core.numerics import eigh, pad
 from jdistest.core.results import LEVEL, rejects
 from jdistest.core.sequential import resample
 from jdistest.kernels.features import GROUPS

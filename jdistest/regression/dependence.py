@@ -8,7 +8,8 @@ from jdistest.core.checks import require
 from jdistest.core.data import read_data
 from jdistest.core.domains import sortable
 from jdistest.core.execution import AnyArray, is_traced, segment_sum, stop_gradient, xp
-from jdistest.core.numerics import only_if, pad
+from jdistest.core.loops import only_if
+from jdistest.core.numerics import pad
 from jdistest.core.points import Column, Columns
 from jdistest.kernels.features import GROUPS
 from jdistest.kernels.spectrum import Groups

@@ -6,7 +6,8 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from jdistest.core.execution import AnyArray, matmul, segment_sum, stop_gradient, xp
-from jdistest.core.numerics import inverse_cholesky, iterate, one_at_a_time, only_if, pad
+from jdistest.core.loops import iterate, one_at_a_time, only_if
+from jdistest.core.numerics import inverse_cholesky, pad
 from jdistest.core.results import LEVEL, rejects
 from jdistest.kernels.basis import N_POWERS, Basis
 from jdistest.kernels.spectrum import shrinkage

@@ -23,7 +23,8 @@ from jdistest.core.execution import (
     stop_gradient,
     xp,
 )
-from jdistest.core.numerics import float_dtype, map_batch, map_rows
+from jdistest.core.loops import map_batch, map_rows
+from jdistest.core.numerics import float_dtype
 from jdistest.core.results import Departure
 from jdistest.core.samplers import random_words, split_key, unit_interval
 from jdistest.kernels.spectrum import Dense, shrinkage

@@ -22,7 +22,8 @@ from jdistest.core.execution import (
     to_numpy,
     xp,
 )
-from jdistest.core.numerics import X64_HINT, as_float, epsilon, iterate, map_batch, one_at_a_time
+from jdistest.core.loops import iterate, map_batch, one_at_a_time
+from jdistest.core.numerics import X64_HINT, as_float, epsilon
 from jdistest.core.points import Columns
 from jdistest.regression.events import count_events
 from jdistest.regression.links import FAMILIES, LINKS, FamilyName, LinkName, separates

@@ -7,7 +7,7 @@ break that, but it matters only when a few rows carry the statistic.
 import numpy as np
 
 from jdistest.core.execution import AnyArray, matmul, xp
-from jdistest.core.numerics import only_if
+from jdistest.core.loops import only_if
 from jdistest.regression.design import Design
 from jdistest.regression.multipliers import Spread
 from jdistest.regression.projection import Responses

@@ -13,9 +13,10 @@ import numpy as np
 
 from jdistest.core.calibration import N_QUANTILES
 from jdistest.core.execution import AnyArray, PyTree, matmul, xp
-from jdistest.core.numerics import only_if, sort
+from jdistest.core.loops import only_if
 from jdistest.core.samplers import random_words, unit_interval
 from jdistest.core.sequential import rows_of
+from jdistest.core.sorting import sort
 from jdistest.kernels.views import Search
 from jdistest.regression.resampling import Moments
 from jdistest.regression.serial import Spectra

@@ -3,7 +3,8 @@
 import numpy as np
 
 from jdistest.core.execution import AnyArray, matmul, segment_sum, xp
-from jdistest.core.numerics import cummax, map_rows, only_if
+from jdistest.core.loops import map_rows, only_if
+from jdistest.core.sorting import cummax
 from jdistest.kernels.views import Views
 from jdistest.regression.design import Covariates, Design, view_columns
 from jdistest.regression.projection import Responses

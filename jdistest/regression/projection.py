@@ -13,17 +13,9 @@ import numpy as np
 
 from jdistest.core.checks import require
 from jdistest.core.execution import AnyArray, dispatch, matmul, primitive, stop_gradient, xp
-from jdistest.core.numerics import (
-    X64_HINT,
-    epsilon,
-    float_dtype,
-    fold,
-    inverse_cholesky,
-    map_batch,
-    one_at_a_time,
-    sort,
-    spaced,
-)
+from jdistest.core.loops import fold, map_batch, one_at_a_time
+from jdistest.core.numerics import X64_HINT, epsilon, float_dtype, inverse_cholesky, spaced
+from jdistest.core.sorting import sort
 from jdistest.kernels.derivatives import tangent
 from jdistest.kernels.spectrum import NullSpace
 from jdistest.regression.events import Events

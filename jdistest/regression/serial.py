@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jdistest.core.execution import AnyArray, matmul, primitive, stop_gradient, xp
-from jdistest.core.numerics import sort
+from jdistest.core.sorting import sort
 from jdistest.kernels.spectrum import shrinkage
 
 WINDOW = 2048  # consecutive rows from which the spectrum is estimated

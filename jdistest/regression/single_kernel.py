@@ -3,7 +3,7 @@
 from typing import cast
 
 from jdistest.core.execution import AnyArray, matmul, stop_gradient, xp
-from jdistest.core.numerics import map_batch
+from jdistest.core.loops import map_batch
 from jdistest.kernels.spectrum import Spectrum, shrinkage
 from jdistest.regression.design import Design
 from jdistest.regression.gaussian import z_score

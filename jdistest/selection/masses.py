@@ -12,7 +12,8 @@ import numpy as np
 from jax import lax
 
 from jdistest.core.execution import matmul, on_accelerator
-from jdistest.core.numerics import float_dtype, map_blocks
+from jdistest.core.loops import map_blocks
+from jdistest.core.numerics import float_dtype
 from jdistest.selection.stack import Stack
 from jdistest.selection.sums import sum_symbols
 

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jdistest.core.execution import AnyArray, block_cells, dispatch, xp
-from jdistest.core.numerics import map_blocks, while_loop
+from jdistest.core.loops import map_blocks, while_loop
 from jdistest.selection.masses import (
     Matches,
     distances,

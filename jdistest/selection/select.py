@@ -13,7 +13,8 @@ from jdistest.core.batching import fold_vmap, map_groups
 from jdistest.core.checks import Key, Scalar, number, one_of, poison
 from jdistest.core.data import Data
 from jdistest.core.execution import AnyArray, dispatch, entry_point, xp
-from jdistest.core.numerics import as_float, map_blocks
+from jdistest.core.loops import map_blocks
+from jdistest.core.numerics import as_float
 from jdistest.core.points import Points
 from jdistest.core.residence import stays_on_device
 from jdistest.selection.choose import read_epsilon

@@ -24,7 +24,8 @@ from jdistest.core.execution import (
     stop_gradient,
     xp,
 )
-from jdistest.core.numerics import as_float, fold, map_blocks, zeros_of
+from jdistest.core.loops import fold, map_blocks, zeros_of
+from jdistest.core.numerics import as_float
 from jdistest.selection.densities import Model
 from jdistest.selection.measurements import Measurements
 

@@ -14,7 +14,8 @@ import numpy as np
 from jax import lax
 
 from jdistest.core.execution import AnyArray, block_cells, on_accelerator
-from jdistest.core.numerics import fori_loop, lookup, map_blocks, scan
+from jdistest.core.loops import fori_loop, map_blocks, scan
+from jdistest.core.numerics import lookup
 from jdistest.selection.stack import Stack
 
 # Operands whose first axis runs over symbols -> a pytree of arrays of their common shape.

@@ -19,7 +19,8 @@ from jdistest.core.execution import (
     on_accelerator,
     static,
 )
-from jdistest.core.numerics import float_dtype, map_blocks
+from jdistest.core.loops import map_blocks
+from jdistest.core.numerics import float_dtype
 from jdistest.core.points import Points
 from jdistest.core.residence import stays_on_device
 from jdistest.core.results import Result

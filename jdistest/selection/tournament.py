@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from jdistest.core.execution import AnyArray
-from jdistest.core.numerics import map_blocks
+from jdistest.core.loops import map_blocks
 from jdistest.selection.choose import TIE_WIDTH, WIN_MARGIN, referee
 from jdistest.selection.masses import Matches, distances, play, row_cells
 from jdistest.selection.search import FINISHED, Progress, entries, search

@@ -17,7 +17,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jdistest.core.execution import AnyArray, matmul
-from jdistest.core.numerics import as_float, fori_loop
+from jdistest.core.loops import fori_loop
+from jdistest.core.numerics import as_float
 from jdistest.shape.pairs import Pairs
 from jdistest.shape.result import Evidence, Finding
 from jdistest.shape.scan import excess_score, rounding

@@ -22,7 +22,8 @@ from jdistest.core.execution import (
     static,
     to_numpy,
 )
-from jdistest.core.numerics import as_float, deviance, where_rows
+from jdistest.core.loops import where_rows
+from jdistest.core.numerics import as_float, deviance
 from jdistest.core.residence import stays_on_device
 from jdistest.core.results import LEVEL, Departure, Explanation, JointResult, explain, hidden
 from jdistest.core.samplers import key_for, random_words, unit_interval

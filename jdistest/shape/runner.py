@@ -13,7 +13,8 @@ from jdistest.core.checks import poison, whole
 from jdistest.core.data import Data, read_data
 from jdistest.core.domains import Coded, on_range
 from jdistest.core.execution import AnyArray, T, bucket, dispatch, segment_sum, stop_gradient, xp
-from jdistest.core.numerics import as_float, map_batch, pad, resized
+from jdistest.core.loops import map_batch
+from jdistest.core.numerics import as_float, pad, resized
 from jdistest.learning.footprint import Footprint
 from jdistest.shape.result import Evidence, Finding, ShapeResult
 

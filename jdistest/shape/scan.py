@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from jdistest.core.execution import AnyArray
-from jdistest.core.numerics import deviance, epsilon, fori_loop
+from jdistest.core.loops import fori_loop
+from jdistest.core.numerics import deviance, epsilon
 from jdistest.shape.pairs import Pairs
 from jdistest.shape.result import Evidence, Finding
 

@@ -15,7 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jdistest.core.numerics import as_float, epsilon, fori_loop, log1pmx
+from jdistest.core.loops import fori_loop
+from jdistest.core.numerics import as_float, epsilon, log1pmx
 from jdistest.shape.result import Evidence, Finding
 
 N_SLICES = 128

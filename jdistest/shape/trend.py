@@ -14,7 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jdistest.core.numerics import as_float, fori_loop, map_blocks
+from jdistest.core.loops import fori_loop, map_blocks
+from jdistest.core.numerics import as_float
 from jdistest.shape.result import Evidence, Finding
 from jdistest.shape.scan import rounding
 

@@ -12,7 +12,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jdistest.core.numerics import as_float, epsilon, map_blocks
+from jdistest.core.loops import map_blocks
+from jdistest.core.numerics import as_float, epsilon
 from jdistest.distance.e_values import EVEN_BETS, EValue, log_payoffs, place_bets
 from jdistest.distance.payoff import Cells
 from jdistest.distance.thinning import BLOCK, Thinnings

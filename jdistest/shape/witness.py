@@ -12,7 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jdistest.core.numerics import as_float, fori_loop, heap_sums, lookup, sort
+from jdistest.core.loops import fori_loop
+from jdistest.core.numerics import as_float, heap_sums, lookup
+from jdistest.core.sorting import sort
 from jdistest.shape.pairs import count_levels
 from jdistest.shape.result import Evidence, Finding
 from jdistest.shape.scan import excess_score, normal_neg_log_tail

@@ -25,7 +25,7 @@ from jdistest.core.calibration import (
 from jdistest.core.categorical import without_replacement
 from jdistest.core.checks import Key, Scalar, as_key, read_tolerance
 from jdistest.core.data import Counts, Data, Labels, read_data
-from jdistest.core.domains import Pair, read_pair, to_front
+from jdistest.core.domains import Pair, read_pair
 from jdistest.core.execution import (
     AnyArray,
     bucket,
@@ -36,7 +36,8 @@ from jdistest.core.execution import (
     static,
     xp,
 )
-from jdistest.core.numerics import either, heap_sums, pad, resized
+from jdistest.core.loops import either
+from jdistest.core.numerics import heap_sums, pad, resized
 from jdistest.core.points import Points, looks_measured, require_labels
 from jdistest.core.results import (
     N_NAMED,
@@ -48,6 +49,7 @@ from jdistest.core.results import (
     contrast,
 )
 from jdistest.core.samplers import Urn, key_for
+from jdistest.core.sorting import take_along, to_front
 from jdistest.core.subsets import count_before, random_subset
 from jdistest.distance.tolerant import TolerantResult, tolerant_closeness
 from jdistest.two_sample import order
@@ -246,9 +248,7 @@ def _prepare(
         plan = Plan(width, n_words if most_draws else 0, not by_draws.all())
 
     def front(arrays: list[AnyArray], places: AnyArray) -> list[AnyArray]:
-        return [
-            resized(xp.take_along_axis(each, places[..., :width], -1), width) for each in arrays
-        ]
+        return [resized(take_along(each, places[..., :width]), width) for each in arrays]
 
     is_shown = totals > 1
     for side in (first, second):  # with enough of its symbols seen once to name

@@ -54,7 +54,7 @@ def read_crosstab(x: Any, y: Any, counts: Any) -> tuple[Crosstab, Extent]:
         raise ValueError(
             "y is missing; pass two columns of labels, or one table as jdistest.Counts(table)."
         )
-    batch = common_batch(*sides, weighted, names="x, y and counts")
+    batch = common_batch([each.batch_shape for each in (*sides, weighted)], "x, y and counts")
     valid = xp.broadcast_to(fits_an_integer(weighted.size, "the table has"), batch)
     for each in (*sides, weighted):
         valid = valid & xp.broadcast_to(each.valid, batch)

@@ -20,7 +20,8 @@ from jdistest.core.execution import (
     to_numpy,
     xp,
 )
-from jdistest.core.numerics import as_float, fori_loop, lookup, map_batch, map_rows, pad
+from jdistest.core.loops import fori_loop, map_batch, map_rows
+from jdistest.core.numerics import as_float, lookup, pad
 from jdistest.core.residence import stays_on_device
 from jdistest.core.results import LEVEL, Departure, rejects
 from jdistest.core.samplers import random_words

@@ -22,7 +22,8 @@ from jdistest.core.execution import (
     stop_gradient,
     xp,
 )
-from jdistest.core.numerics import as_float, map_batch, map_rows, pad, spaced
+from jdistest.core.loops import map_batch, map_rows
+from jdistest.core.numerics import as_float, pad, spaced
 from jdistest.core.residence import stays_on_device
 from jdistest.core.results import LEVEL, Departure, rejects
 from jdistest.core.subsets import random_subset
@@ -30,7 +31,7 @@ from jdistest.kernels.basis import MAX_COSINES, Basis
 from jdistest.kernels.families import Kernel
 from jdistest.kernels.features import GROUPS
 from jdistest.kernels.spectrum import Groups, Spectrum
-from jdistest.kernels.views import N_BUMPS, Family, build_views
+from jdistest.kernels.views import N_BUMPS, Family, Search, build_views
 from jdistest.two_sample import measurements, search
 from jdistest.two_sample.regions import (
     Intervals,
@@ -185,7 +186,7 @@ def _default_views(
         views = build_views(basis, points, search.intercept(n), factors, bucket(n))
         sampled = xp.take(points, views.rows, 0)[:, basis.n_columns :]
         families = [_reweighted(views.search.families[0], sampled), *views.search.families[1:-1]]
-        width = sum(family.eigenvalues.size for family in families)
+        width = Search(tuple(families)).width
         damped = search.damping(search.excess_kurtosis(views.sample, 0) * label_kurtosis / n)
         parts = [(_sums(views.directions, deal) * damped[None])[:, :width]]
     if d == 1:

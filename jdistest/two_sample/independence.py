@@ -1,6 +1,5 @@
 """Are two variables independent? Exact, by pairing them at random."""
 
-import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
@@ -11,7 +10,7 @@ from numpy.typing import ArrayLike
 from jdistest.core.calibration import check_resamples, permutation_test, require_affordable
 from jdistest.core.checks import Key, as_key
 from jdistest.core.data import Data
-from jdistest.core.execution import bucket, coarse_bucket, dispatch, entry_point, is_traced
+from jdistest.core.execution import coarse_bucket, dispatch, entry_point, is_traced, xp
 from jdistest.core.numerics import resized
 from jdistest.core.points import Points, require_aligned
 from jdistest.core.results import Departure, JointResult
@@ -144,10 +143,9 @@ def independence_test(
 
 
 def _with_scores(crosstab: Crosstab, ordered: list[bool]) -> Crosstab:
-    scores = [
-        order.polynomials(order.midranks(totals), totals) if has_order else order.contrasts(totals)
-        for totals, has_order in zip(crosstab.table[3:], ordered, strict=True)
-    ]
+    both = xp.stack(crosstab.table[3:])
+    trends = order.polynomials(order.midranks(both), both)
+    scores = [trends[side] if ordered[side] else order.contrasts(both[side]) for side in (0, 1)]
     return crosstab._replace(scores=scores)
 
 
@@ -163,7 +161,6 @@ def _plan_for_these(crosstab: Crosstab, n_resamples: int) -> tuple[Crosstab, Pla
     size = coarse_bucket(int(work.max()), 16)
     plan = Plan(
         n_cells=size if is_dense.any() else 0,
-        narrow=bucket(int(np.where(is_dense, np.minimum(height, width), 0).max()), smallest=8),
         n_draws=0 if is_dense.all() else size,
         wide=bool(((height + 1) * width).max() >= 2**31),
     )
@@ -180,8 +177,7 @@ def _plan_for_any(extent: Extent) -> Plan:
             f"x and y may make a table of {size:,} cells, and under a transform at most "
             f"{MAX_TRACED_CELLS:,} fit; call independence_test outside jit and vmap."
         )
-    narrow = min(height, width, math.isqrt(size))
-    return Plan(size, narrow, size, wide=(height + 1) * width >= 2**31)
+    return Plan(size, size, wide=(height + 1) * width >= 2**31)
 
 
 @dispatch("plan")

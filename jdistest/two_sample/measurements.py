@@ -8,6 +8,7 @@ import numpy as np
 
 from jdistest.core.checks import numeric
 from jdistest.core.data import Counts, Labels, factorize
+from jdistest.core.domains import common_batch
 from jdistest.core.execution import AnyArray, to_numpy, xp
 from jdistest.core.numerics import as_float, float_dtype
 from jdistest.core.points import Column, Columns, Points, read_columns
@@ -91,14 +92,7 @@ def _kind(column: Column) -> str:
 
 def broadcast(tables: list[Columns], names: str) -> tuple[list[AnyArray], AnyArray]:
     """The tables' values with common leading axes, and which data sets are valid."""
-    shapes = [table.values.shape[:-2] for table in tables]
-    try:
-        batch = np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise ValueError(
-            f"{names} have the leading axes {shapes[0]} and {shapes[1]}; make them equal, or "
-            "give one of them a single data set."
-        ) from None
+    batch = common_batch([table.values.shape[:-2] for table in tables], names)
     values = [xp.broadcast_to(each.values, batch + each.values.shape[-2:]) for each in tables]
     return values, xp.broadcast_to(tables[0].valid & tables[1].valid, batch)
 

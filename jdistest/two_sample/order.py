@@ -5,7 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from jdistest.core.execution import AnyArray, matmul, segment_sum, xp
-from jdistest.core.numerics import as_float, fold, map_rows
+from jdistest.core.loops import fold, map_rows
+from jdistest.core.numerics import as_float
+from jdistest.core.sorting import inverse_permutation
 
 # Of the polynomials in the rank. Whole numbers more often differ in location than in spread.
 WEIGHTS = np.array([1.0, 0.7, 0.4])
@@ -49,7 +51,7 @@ def polynomials(ranks: AnyArray, totals: AnyArray) -> AnyArray:
 def contrasts(totals: AnyArray) -> AnyArray:
     """``(symbols, 7)``: for labels without an order, the commonest against the rest."""
     mass = totals.astype(float) / xp.maximum(totals.sum(axis=-1, keepdims=True), 1).astype(float)
-    place = xp.argsort(xp.argsort(-totals, axis=-1, stable=True), axis=-1)
+    place = inverse_permutation(xp.argsort(-totals, axis=-1, stable=True))
     return as_float(_orthonormal(mass, N_CONTRASTS, lambda _, rank: place.astype(np.int32) == rank))
 
 

@@ -13,19 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jdistest.core.calibration import Null, chernoff, mcdiarmid, union
-from jdistest.core.execution import AnyArray, PyTree, matmul, on_accelerator, static, xp
-from jdistest.core.numerics import (
-    deviance,
-    either,
-    fold,
-    fori_loop,
-    lookup,
-    only_if,
-    resized,
-    while_loop,
-)
-from jdistest.core.samplers import Urn, hypergeometric, random_words
+from jdistest.core.execution import AnyArray, PyTree, matmul, static, xp
+from jdistest.core.loops import either, fold, while_loop
+from jdistest.core.numerics import deviance, lookup
+from jdistest.core.samplers import Urn, random_words
 from jdistest.two_sample.crosstab import Crosstab
+from jdistest.two_sample.random_tables import Margins, row_and_column
 
 SINGLE_PAIR = 2  # the place of the worst cell's deviance
 N_SHUFFLES, WORD_LENGTH = 16, 6  # they make 17 million orders
@@ -35,7 +28,6 @@ class Plan(NamedTuple):
     """The shapes that a call compiles; a sampler that no data set uses has zeros."""
 
     n_cells: int  # of a dense table
-    narrow: int  # its shorter side
     n_draws: int  # of a list of pairs
     wide: bool  # whether a pair of labels needs more than 32 bits
 
@@ -55,73 +47,29 @@ def _usp_weight(draws: jax.Array) -> jax.Array:
 
 
 class FullTable(PyTree):
-    """The margins, turned so that the columns are the shorter side."""
+    """Every cell, row by row, and then empty ones."""
 
-    rows: jax.Array
-    columns: jax.Array
-    ahead: jax.Array  # the draws in each row and those below it
-    shape: tuple[jax.Array, jax.Array]
-    cells: Urn  # row by row, and then empty ones
+    margins: Margins
+    cells: Urn
     scores: jax.Array | None  # (cells, products of a row's score and a column's)
 
     @classmethod
     def of(cls, crosstab: Crosstab, shape: Any, plan: Plan) -> tuple["FullTable", jax.Array]:
         """With the data's statistics."""
-        table, is_tall = crosstab.table, shape[0] >= shape[1]
-
-        def turned(first: jax.Array, second: jax.Array) -> tuple[jax.Array, jax.Array]:
-            return jnp.where(is_tall, first, second), jnp.where(is_tall, second, first)
-
-        (row, column), (rows, columns) = turned(*table[:2]), turned(*table[3:])
-        height, width = jnp.maximum(*shape), jnp.maximum(jnp.minimum(*shape), 1)
-        (down, across), size = divmod(jnp.arange(plan.n_cells), width), rows.sum()
-        cells = Urn(jnp.where(down < height, rows[down], 0), columns[across], size)
+        row, column, count, rows, columns = crosstab.table
+        height, width = shape = jnp.maximum(jnp.stack(shape), 1).astype(np.int32)
+        down, across = row_and_column(jnp.arange(plan.n_cells, dtype=np.int32), width).T
+        cells = Urn(jnp.where(down < height, rows[down], 0), columns[across], rows.sum())
         scores = None
         if crosstab.scores:
-            x, y = (
-                each[at] for each, at in zip(crosstab.scores, turned(down, across), strict=True)
-            )
+            x, y = crosstab.scores[0][down], crosstab.scores[1][across]
             scores = (x[:, :, None] * y[:, None]).reshape(plan.n_cells, -1)
-        margins = rows, resized(columns, plan.narrow), size - jnp.cumsum(rows) + rows
-        full = cls(*margins, (height, width), cells, scores)
-        places = row.astype(int) * width + column.astype(int)
-        return full, full._statistics(jnp.zeros(plan.n_cells, int).at[places].add(table.count))
+        full = cls(Margins.of(rows, columns, shape, plan.n_cells), cells, scores)
+        observed = jnp.zeros(plan.n_cells, int).at[row * width + column].add(count)
+        return full, full._statistics(observed)
 
     def draw(self, key: jax.Array) -> jax.Array:
-        """A cell follows the one above it and the one to its left, so an accelerator draws a whole
-        diagonal at once. A CPU fills its vectors with resamples, and takes one cell at a time."""
-        (height, width), narrow, n_cells = self.shape, len(self.columns), len(self.cells.marked)
-        lanes = np.arange(narrow) if on_accelerator() else 0
-
-        def fill(diagonal: jax.Array, first: jax.Array, last: jax.Array, state: tuple) -> tuple:
-            counts, left, wanted, pool = state  # of the cells, the columns, and the rows under way
-            column = first + lanes
-            row, is_cell = diagonal - column, column <= last
-            slot, cell = row % narrow, jnp.where(is_cell, row * width + column, n_cells)
-            rest = (
-                jnp.where(column == 0, jnp.asarray(start)[row], values[slot])
-                for start, values in [(self.rows, wanted), (self.ahead, pool)]
-            )
-            urn = Urn(*(jnp.where(is_cell, each, 0) for each in (left[column], *rest)))
-            is_free = ((row < height - 1) & (column < width - 1)).any()
-            forced = jnp.minimum(urn.marked, urn.taken)
-            count = only_if(is_free, lambda: hypergeometric(key, urn, cell), forced)
-            return (
-                _put(counts, cell, count),
-                _put(left, jnp.where(is_cell, column, narrow), urn.marked - count),
-                _put(wanted, slot, urn.taken - count),
-                _put(pool, slot, urn.total - urn.marked),
-            )
-
-        def along(diagonal: jax.Array, state: tuple) -> tuple:
-            first, last = jnp.maximum(diagonal - height + 1, 0), jnp.minimum(diagonal, width - 1)
-            if np.ndim(lanes):
-                return fill(diagonal, first, last, state)
-            return fori_loop(first, last + 1, lambda at, x: fill(diagonal, at, last, x), state)
-
-        start = jnp.zeros(n_cells, int), self.columns, *[jnp.zeros(narrow, int)] * 2
-        counts = fori_loop(jnp.zeros_like(height), height + width - 1, along, start)[0]
-        return self._statistics(counts)
+        return self._statistics(self.margins.draw(key))
 
     def _statistics(self, counts: jax.Array) -> jax.Array:
         excess, mean = self.cells.excess(counts), self.cells.mean()
@@ -129,12 +77,6 @@ class FullTable(PyTree):
         misfit = jnp.where(mean > 0, deviance(excess, mean), 0)
         of_order = [] if self.scores is None else [jnp.square(matmul(excess, self.scores)).sum()]
         return jnp.stack([usp.sum(), misfit.sum(), misfit.max(), *of_order, abs(excess).sum() / 2])
-
-
-def _put(array: jax.Array, places: jax.Array, values: jax.Array) -> jax.Array:
-    if places.ndim:
-        return array.at[places].set(values)
-    return jax.lax.dynamic_update_index_in_dim(array, values, places, 0)  # no scatter, under vmap
 
 
 class SparseTable(PyTree):

@@ -23,10 +23,12 @@ from jdistest.core.execution import (
     to_numpy,
     xp,
 )
-from jdistest.core.numerics import as_float, cummax, map_blocks, spaced
+from jdistest.core.loops import map_blocks
+from jdistest.core.numerics import as_float, spaced
 from jdistest.core.results import Calibrated
 from jdistest.core.samplers import random_words
 from jdistest.core.sequential import resample, rows_of
+from jdistest.core.sorting import cummax, inverse_permutation
 from jdistest.kernels.basis import Basis
 from jdistest.kernels.custom import read_kernel
 from jdistest.kernels.families import Kernel
@@ -258,7 +260,9 @@ class Permutations(PyTree):
         return (beaten & is_used[:, None]).sum(axis=0), by_kind
 
     def judge(self, _: None, chunks: tuple[AnyArray, AnyArray], count: int) -> Searched:
-        beaten = cummax(chunks[0].sum(axis=0)[::-1])[::-1][xp.argsort(xp.argsort(self.observed))]
+        beaten = cummax(chunks[0].sum(axis=0)[::-1])[::-1][
+            inverse_permutation(xp.argsort(self.observed))
+        ]
         null, best = rows_of(chunks[1], count), best_by_kind(self.observed, self.sizes)
         by_view, shown = as_float(1 + beaten) / (count + 1), xp.logaddexp(0, null.max(axis=1))
         found = Calibrated(

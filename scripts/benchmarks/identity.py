@@ -49,7 +49,7 @@ def _vectorised_scipy(sample: np.ndarray, reference: np.ndarray) -> float:
 
 
 def die() -> Iterator[str]:
-    """600 throws, beside SciPy's monte_carlo_test; the mean over 20 data sets, at the defaults."""
+    """600 throws, beside SciPy's monte_carlo_test; the mean over 200 data sets, at the defaults."""
     rng, fair = np.random.default_rng(0), np.full(6, 1 / 6)
 
     def scipy_test(throws: np.ndarray) -> float:
@@ -61,7 +61,7 @@ def die() -> Iterator[str]:
         ).pvalue
 
     for name, chances in [("fair", fair), ("loaded", [0.15] * 5 + [0.25])]:
-        throws = rng.choice(6, (20, 600), p=chances)
+        throws = rng.choice(6, (200, 600), p=chances)
         yield f"{name}: " + against(
             partial(jd.identity_test, reference=fair, key=0), scipy_test, throws
         )

@@ -33,12 +33,12 @@ def against_scipy() -> Iterator[str]:
         return [t[t.any(1)][:, t.any(0)] for t in drawn.reshape(count, *weights.shape)]
 
     for name, test, drawn in [
-        ("4 x 4, 500 pairs, independent", independence, tables(20, 500, np.ones((4, 4)))),
-        ("4 x 4, 500 pairs, dependent", independence, tables(20, 500, 1 + np.eye(4))),
+        ("4 x 4, 500 pairs, independent", independence, tables(100, 500, np.ones((4, 4)))),
+        ("4 x 4, 500 pairs, dependent", independence, tables(100, 500, 1 + np.eye(4))),
         ("10 x 10, 1e6 pairs", independence, tables(5, 10**6, np.ones((10, 10)))),
         ("80 x 80, 500 pairs", independence, tables(2, 500, np.ones((80, 80)))),
-        ("two samples of 300, 6 symbols", closeness, tables(20, 600, np.ones((2, 6)))),
-        ("the same, different", closeness, tables(20, 600, 1 + 1.2 * np.eye(2, 6))),
+        ("two samples of 300, 6 symbols", closeness, tables(100, 600, np.ones((2, 6)))),
+        ("the same, different", closeness, tables(100, 600, 1 + 1.2 * np.eye(2, 6))),
         ("two of 1,000, Zipf on 5,000", closeness, tables(3, 2000, np.tile(zipf(5000), (2, 1)))),
     ]:
         yield f"{name}: {against(test, _scipy, drawn)}"

@@ -8,7 +8,7 @@ import numpy as np
 
 import jdistest as jd
 from jdistest.core.categorical import alias_table, draw
-from jdistest.core.numerics import map_blocks
+from jdistest.core.loops import map_blocks
 from jdistest.core.sequential import ahead_setting
 from jdistest.simulate.devices import chunks
 from jdistest.simulate.staging import stage

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from jdistest.core.numerics import sort
+from jdistest.core.sorting import sort
 from jdistest.core.threads import map_pieces
 
 

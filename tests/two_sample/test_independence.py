@@ -7,7 +7,7 @@ import jdistest as jd
 from jdistest import Counts
 from jdistest.core import samplers
 from jdistest.core.calibration import calibrate
-from jdistest.two_sample import independence, pairings
+from jdistest.two_sample import independence, random_tables
 from jdistest.two_sample.crosstab import read_crosstab
 from tests.nulls import draw_all, permuted
 from tests.reference.twosample import (
@@ -47,14 +47,25 @@ def test_drawn_tables_match_the_enumeration(table, precision):
     np.testing.assert_allclose(found, exact_pvalues(table, all_statistics), atol=0.017)
 
 
-def test_an_accelerator_draws_the_same_tables_by_diagonals(rng, monkeypatch):
-    table = rng.integers(1, 30, (3, 5))
+def test_an_accelerator_draws_the_same_tables_many_cells_at_once(rng, monkeypatch):
+    table = rng.integers(1, 30, (7, 11))
     by_cells = statistics(table, count=50)
-    for module in (pairings, samplers):
+    for module in (random_tables, samplers):
         monkeypatch.setattr(module, "on_accelerator", lambda: True)
     draw_all.clear_cache()
     np.testing.assert_allclose(statistics(table, count=50), by_cells, rtol=1e-4, atol=1e-4)
     draw_all.clear_cache()
+
+
+@pytest.mark.optimised
+@pytest.mark.parametrize("shape", [(13, 2), (5, 9), (16, 16)])
+def test_larger_tables_are_distributed_as_scipys(rng, shape):
+    table = rng.poisson(12 * np.outer(*(rng.uniform(0.3, 1.5, side) for side in shape))) + 1
+    drawn = statistics(table, count=4000)[1:, :4]
+    law = stats.random_table(table.sum(axis=1), table.sum(axis=0))
+    wanted = np.array([all_statistics(each) for each in law.rvs(1500, random_state=rng)])
+    # The worst cell's deviance has ties, which two precisions must round alike.
+    assert stats.ks_2samp(drawn.astype(float).round(2), wanted.round(2)).pvalue.min() > 1e-3
 
 
 def test_shuffled_pairs_match_the_enumeration():

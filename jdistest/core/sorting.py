@@ -1,0 +1,74 @@
+"""Sorts, permutations and runs, along the last axis, each in its quickest form in NumPy and XLA."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jdistest.core.execution import AnyArray, primitive, xp
+
+cummax = primitive(np.maximum.accumulate, jax.lax.cummax)
+
+# ``take_along_axis``, for places that are known to be in range.
+take_along = primitive(
+    lambda array, at: array[at] if array.ndim == 1 else np.take_along_axis(array, at, -1),
+    lambda array, at: jnp.take_along_axis(array, at, -1, mode="promise_in_bounds"),
+)
+
+
+def _packed_argsort(keys: np.ndarray) -> np.ndarray:
+    """NumPy sorts each key's bits, with its index packed behind them, ten times faster."""
+    bits = keys.view(np.int32).astype(np.int64)
+    ascending = np.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
+    return np.sort(ascending << 32 | np.arange(len(keys))) & 0xFFFFFFFF
+
+
+argsort = primitive(_packed_argsort, jnp.argsort)  # stable, of a float32 vector
+
+
+def _sort_by_bits(values: jax.Array) -> jax.Array:
+    """On a CPU, XLA sorts integers several times faster than floats."""
+    whole = np.dtype(f"int{8 * values.dtype.itemsize}")
+
+    def mirrored(bits: jax.Array) -> jax.Array:
+        return jnp.where(bits < 0, bits ^ np.iinfo(whole).max, bits)
+
+    keys = jnp.sort(mirrored(jax.lax.bitcast_convert_type(values, whole)), stable=False)
+    return jax.lax.bitcast_convert_type(mirrored(keys), values.dtype)
+
+
+sort = primitive(np.sort, _sort_by_bits)  # of floats, along the last axis; it has no derivative
+
+
+def _inverse_in_place(order: np.ndarray) -> np.ndarray:
+    places = np.empty_like(order)
+    *rows, last = np.indices(order.shape, order.dtype, sparse=True)
+    places[(*rows, order)] = last
+    return places
+
+
+def _inverse_by_scatter(order: jax.Array) -> jax.Array:
+    *rows, places = jnp.indices(order.shape, order.dtype, sparse=True)
+    return order.at[(*rows, order)].set(places, unique_indices=True, wrap_negative_indices=False)
+
+
+inverse_permutation = primitive(_inverse_in_place, _inverse_by_scatter)
+
+
+def _front_by_counting(chosen: jax.Array) -> jax.Array:
+    places, before = jnp.indices(chosen.shape, np.int32)[-1], jnp.cumsum(chosen, -1, np.int32)
+    return inverse_permutation(jnp.where(chosen, before - 1, places - before + before[..., -1:]))
+
+
+# The positions of the chosen entries, and then others where a data set has fewer.
+to_front = primitive(
+    lambda chosen: np.argsort(~chosen, stable=True)[..., : chosen.sum(axis=-1).max()],
+    _front_by_counting,
+)
+
+
+def run_lengths(ordered: AnyArray) -> AnyArray:
+    """The length of each run of equal values at its last place, and 0 elsewhere."""
+    places = xp.broadcast_to(xp.arange(ordered.shape[-1], like=ordered), ordered.shape)
+    starts = (ordered != xp.roll(ordered, 1, axis=-1)) | (places == 0)
+    start = cummax(xp.where(starts, places, 0), axis=ordered.ndim - 1)
+    return xp.where(xp.roll(starts, -1, axis=-1), places - start + 1, 0)
