@@ -126,7 +126,7 @@ def _split_down(heap: jax.Array, total: AnyArray, split: Callable[..., jax.Array
     if on_accelerator():
         width = max(1, size // 4)
     else:
-        width = 1 if size <= FEW_LEAVES else 8 * max(1, size // (32 * size.bit_length()))
+        width = 1 if size <= FEW_LEAVES else max(8, size // 256)
     starts = [1]
     while (following := starts[-1] + min(starts[-1], width)) < size:
         starts.append(following)

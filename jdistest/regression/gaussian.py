@@ -71,8 +71,8 @@ def exact_tail(
     weights: AnyArray, statistic: AnyArray, dof: AnyArray, width: int, known: bool
 ) -> AnyArray:
     """Weights past ``width`` are too small to vary the statistic, and enter by their mean."""
-    others = xp.maximum(dof - width, 0)
-    dofs = xp.append((np.arange(float(width)) < dof).astype(weights.dtype), others)
+    others, place = xp.maximum(dof - width, 0), np.arange(width + 1.0)
+    dofs = xp.where(place < width, (place < dof).astype(weights.dtype), others)
     weights = xp.append(weights[:width], weights[width:].sum() / xp.maximum(others, 1))
     if known:
         return chisquare_tail(weights, dofs, statistic)

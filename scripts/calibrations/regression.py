@@ -131,9 +131,13 @@ def size_on_harder_nulls() -> Iterator[str]:
 
 
 def size_in_the_far_tail() -> Iterator[str]:
-    """The null that is hardest at 0.001; 200 designs of 64 responses."""
-    name = "lognormal, sd = 0.2 + 2x²"
-    yield from _sizes({name: HARDER_NULLS[name]}, 200, 64)
+    """The nulls that are hardest at small levels; 300 designs of 128 responses, at the defaults."""
+    nulls = {
+        f"n = {n}, {name}, sd = 0.2 + 2x²": Scenario(n=n, noise=noise, spread=_growing)
+        for n in (50, 200)
+        for name, noise in [("exponential", _exponential), ("lognormal", _lognormal)]
+    }
+    yield from _sizes(nulls, 300, 128, n_resamples=9999)
 
 
 def size_on_many_rows() -> Iterator[str]:

@@ -33,10 +33,10 @@ def accuracies() -> Iterator[Accuracy]:
     error = abs(float(result.pvalue) - reference.gaussian_pvalue(gram, design, y, 200))
     yield Accuracy("regression_test exact p-value", error, 1e-4)
 
-    # A large p-value stops after few resamples, so it takes many keys to compare it closely.
-    found = np.mean([jd.regression_test(x, y, key=key, **options).pvalue for key in range(100)])
-    expected = reference.bootstrap_pvalue(gram, design, y, [200], rng, 9999)
-    yield Accuracy("regression_test bootstrap p-value", abs(found - expected), 0.025)
+    clear = y + 0.3 * np.cos(7 * x)  # so that every resample is drawn
+    found = float(jd.regression_test(x, clear, key=0, **options).pvalue)
+    expected = reference.bootstrap_pvalue(gram, design, clear, [200], rng, 49_999)
+    yield Accuracy("regression_test bootstrap p-value", abs(found - expected), 0.003)
 
     counts = rng.poisson(np.exp(1 + x))
     options = {"null": jd.GLM("poisson"), "stop": 200, "calibration": "normal"}
