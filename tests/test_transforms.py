@@ -80,6 +80,44 @@ def test_it_lowers_on_a_mesh_with_explicit_axes(case):
     assert {leaf.shape[0] for leaf in jax.tree.leaves(lowered.out_info)} == {2}
 
 
+def normal(mean):
+    return jd.Density(
+        lambda x: jax.scipy.stats.norm.logpdf(x[:, 0], mean),
+        lambda key, m: mean + jax.random.normal(key, (m, 1)),
+    )
+
+
+GRID, ONE_STEP = np.linspace(0, 1, 20), {"stop": 20, "calibration": "normal"}
+CLOSURES = {
+    "kernel": lambda y, h: (
+        jd.regression_test(
+            GRID, y, kernel=lambda a, b: jnp.exp(-jnp.square(a - b).sum() / h), **ONE_STEP
+        ).pvalue
+    ),
+    "curve": lambda y, h: (
+        jd.regression_test(
+            GRID, y, null=jd.NonlinearModel(lambda p, x: p[0] * (x + h), np.ones(1)), **ONE_STEP
+        ).pvalue
+    ),
+    "densities": lambda y, h: (
+        jd.select(y[..., None], [normal(h), normal(h + 1)], key=0, n_draws=256).score
+    ),
+    "mapping": lambda y, h: (
+        jd.choose(
+            jd.Counts(jnp.ceil(9 * y[:, :2] ** 2)), {1: h, 0: 1 - h}, {0: 0.1, 1: 0.9}, epsilon=0.05
+        ).distance
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CLOSURES)
+def test_traced_values_in_closures_follow_a_mesh_with_explicit_axes(name, rng):
+    mesh, y = jax.make_mesh((1,), ("rows",)), rng.normal(size=(2, 20)).astype(np.float32)
+    places = NamedSharding(mesh, PartitionSpec("rows")), NamedSharding(mesh, PartitionSpec())
+    found = jax.jit(CLOSURES[name])(*jax.device_put((y, np.float32(0.3)), places))
+    np.testing.assert_allclose(found, CLOSURES[name](y, np.float32(0.3)), atol=2e-3)
+
+
 ON_TWO_DEVICES = """
 import jax, numpy as np, jdistest as jd
 jax.config.update("jax_num_cpu_devices", 2)

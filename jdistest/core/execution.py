@@ -13,7 +13,6 @@ from typing import Any, ClassVar, ParamSpec, TypeAlias, TypeVar, dataclass_trans
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from jdistest.core.scatter import reproducible_segment_sum
 
@@ -89,56 +88,6 @@ def jit_with(options: Mapping[str, Any], function: Callable[P, T], **more: Any) 
         return choices[0](*args, **kwargs)
 
     return run
-
-
-def entry_point(function: Callable[P, T]) -> Callable[P, T]:
-    """A public function. It returns JAX arrays, and lets the compiler place its work on a mesh
-    with explicit axes; the result's batch axes are then sharded as the data's."""
-
-    @wraps(function)
-    def run(*args: P.args, **kwargs: P.kwargs) -> T:
-        leaves, tree = jax.tree.flatten((*args, *kwargs.values()), is_leaf=_is_users_data)
-        types = [jax.typeof(leaf) for leaf in leaves if isinstance(leaf, jax.core.Tracer)]
-        types = [each for each in types if each.sharding.mesh.explicit_axes]
-        if not types:
-            return _to_jax(function(*args, **kwargs))
-        data = max(types, key=lambda each: any(each.sharding.spec))
-        mesh = data.sharding.mesh
-        automatic = mesh.update_axis_types(dict.fromkeys(mesh.explicit_axes, AxisType.Auto))
-
-        def unplaced(leaf: Any) -> Any:
-            is_tracer = isinstance(leaf, jax.core.Tracer)
-            return jax.sharding.reshard(leaf, PartitionSpec()) if is_tracer else leaf
-
-        def like_data(leaf: jax.Array) -> NamedSharding:
-            depth = max(k for k in range(max(data.ndim, 1)) if leaf.shape[:k] == data.shape[:k])
-            return NamedSharding(mesh, PartitionSpec(*data.sharding.spec[:depth]))
-
-        with jax.sharding.use_abstract_mesh(automatic):
-            given = jax.tree.unflatten(tree, map(unplaced, leaves))
-            named = dict(zip(kwargs, given[len(args) :], strict=True))
-            result = jax.device_put(function(*given[: len(args)], **named))  # type: ignore[arg-type]
-        return jax.sharding.reshard(result, jax.tree.map(like_data, result))
-
-    return run
-
-
-def _to_jax(result: Any) -> Any:
-    """``device_put`` takes half a millisecond for a result's small arrays. Where their shapes are
-    always the same, it pays to compile the identity instead."""
-    leaves, tree = jax.tree.flatten(result)
-    is_fixed = getattr(result, "has_fixed_shapes", False) and not np.ndim(result.valid)
-    if is_fixed and not is_traced(leaves):
-        return jax.tree.unflatten(tree, _identity(leaves))
-    return jax.device_put(result)
-
-
-_identity = jax.jit(lambda leaves: leaves)
-
-
-def _is_users_data(value: Any) -> bool:
-    """Mappings must keep their order, and lists of numbers may be long."""
-    return isinstance(value, Mapping) or (isinstance(value, list) and not is_traced(value[:1]))
 
 
 def at_once_if_concrete(*values: Any) -> AbstractContextManager[Any]:

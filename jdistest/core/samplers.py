@@ -7,6 +7,8 @@ are integers, and only their offsets from the mean are floats, so float32 serves
 
 import math
 from collections.abc import Callable
+from functools import partial, reduce
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import jax
@@ -16,12 +18,12 @@ from jaxtyping import Array, Float, Int, UInt32
 
 from jdistest.core.checks import THREEFRY
 from jdistest.core.execution import AnyArray, on_accelerator
-from jdistest.core.loops import only_if, scan, while_any
+from jdistest.core.loops import only_if, while_any
 from jdistest.core.numerics import deviance, float_dtype
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = np.uint32(0x1BD11BDA)
-SMALL_MEAN = 10  # the rejection sampler's hat is proven from here on
+SMALL_MEAN = 10  # below it, the binomial's hat is not proven and the urn's is loose
 LARGEST_SMALL_COUNT = 40  # a mean of 10 exceeds it with probability 2e-13
 # Stadlober's hat for the ratio of uniforms: 2 sqrt(2 / e), and 3 - 2 sqrt(3 / e).
 HAT_SLOPE, HAT_BASE = 2 * (2 / np.e) ** 0.5, 3 - 2 * (3 / np.e) ** 0.5
@@ -95,33 +97,36 @@ def binomial(key: jax.Array, trials: AnyArray, probability: AnyArray) -> Int[Arr
         jnp.asarray(trials).astype(int), jnp.asarray(probability).astype(float_dtype())
     )
     rarer = jnp.minimum(probability, 1 - probability)
-    is_large = trials.astype(rarer.dtype) * rarer >= SMALL_MEAN
-    has_small = (~is_large & (trials > 0) & (rarer > 0)).any()
-    small = only_if(has_small, lambda: _by_inversion(key, trials, rarer), jnp.zeros_like(trials))
-    count = _by_rejection(key, trials, rarer, jnp.where(is_large, -1, small))
+    size, odds = jnp.maximum(trials, 0).astype(rarer.dtype), rarer / (1 - rarer)
+    small = _by_inversion(
+        partial(random_words, key, size.shape),
+        lambda k: (size - (k - 1)) * odds * (1 / k),
+        size * rarer,
+    )
+    count = _by_rejection(key, trials, rarer, small)
     return jnp.where(probability > 0.5, trials - count, count)
 
 
-def _by_inversion(key: jax.Array, trials: jax.Array, probability: jax.Array) -> jax.Array:
-    """Count the upper tails that exceed a uniform. Summed from the far end, rare ones survive."""
-    size = trials.astype(probability.dtype)
-    odds = probability / (1 - probability)
-    coarse, fine = random_words(key, trials.shape)
-    uniform = (coarse.astype(size.dtype) + unit_interval(fine)) * 2.0**-32
+def _by_inversion(
+    words: Callable[[], Any], ratio: Callable[[Any], jax.Array], mean: jax.Array
+) -> jax.Array:
+    """A count where its ``mean`` is small, and else -1. ``ratio(k)`` is ``P(k) / P(k - 1)``.
 
-    def next_mass(mass: jax.Array, count: Any) -> tuple[jax.Array, jax.Array]:
-        mass *= (size - (count - 1)) * odds * (1 / count)
-        return mass, mass
+    It is the number of upper tails above a uniform. Summed from the far end, rare ones survive.
+    """
 
-    def add(state: tuple[jax.Array, jax.Array], mass: jax.Array) -> tuple[Any, None]:
-        tail = state[0] + mass
-        return (tail, state[1] + (uniform < tail).astype(size.dtype)), None
+    def invert() -> jax.Array:
+        counts = np.arange(
+            1, LARGEST_SMALL_COUNT + 1, dtype=mean.dtype
+        )  # written out, they all fuse
+        masses = list(accumulate(map(jax.jit(ratio), counts), jax.lax.mul))
+        tails, (coarse, fine) = list(accumulate(masses[::-1], jax.lax.add)), words()
+        uniform = (coarse.astype(mean.dtype) + unit_interval(fine)) * 2.0**-32 * (1 + tails[-1])
+        return reduce(jax.lax.add, ((uniform < tail).astype(int) for tail in tails))
 
-    counts = np.arange(1, LARGEST_SMALL_COUNT + 1, dtype=size.dtype)
-    unroll = on_accelerator()  # where the steps then fuse
-    masses = scan(next_mass, jnp.exp(size * jnp.log1p(-probability)), counts, unroll=unroll)[1]
-    (_, count), _ = scan(add, (jnp.zeros_like(size),) * 2, masses, reverse=True, unroll=unroll)
-    return jnp.minimum(count.astype(trials.dtype), jnp.maximum(trials, 0))
+    is_large = mean >= SMALL_MEAN
+    small = only_if((~is_large & (mean > 0)).any(), invert, jnp.zeros(mean.shape, int))
+    return jnp.where(is_large, -1, small)
 
 
 def _by_rejection(
@@ -234,8 +239,25 @@ class Urn(NamedTuple):
 
 
 def hypergeometric(key: jax.Array, urn: Urn, positions: AnyArray) -> Int[Array, "..."]:
-    """Each urn's count, by Stadlober's ratio of uniforms, from the key's bits at its position."""
+    """Each urn's count, from the key's bits at its position."""
     marked, taken, total = corner = urn.smallest()
+    first, second, neither = (
+        each.astype(float) for each in (marked, taken, total - marked - taken)
+    )
+    small = _by_inversion(
+        partial(words_at, key, positions, 0),
+        lambda k: (first - (k - 1)) * (second - (k - 1)) / (k * (neither + k)),
+        corner.mean(),
+    )
+    offset, sign = urn.from_smallest()
+    return offset + sign * _by_ratio_of_uniforms(key, corner, positions, small)
+
+
+def _by_ratio_of_uniforms(
+    key: jax.Array, corner: Urn, positions: AnyArray, counts: jax.Array
+) -> jax.Array:
+    """Fill the negative ``counts`` by Stadlober's method."""
+    marked, taken, total = corner
     mean, size = corner.mean(), total.astype(float)
     rest = ((total - marked).astype(float), (total - taken).astype(float))
     variance = mean * (rest[0] / jnp.maximum(size, 1)) * (rest[1] / jnp.maximum(size - 1, 1))
@@ -255,8 +277,4 @@ def hypergeometric(key: jax.Array, urn: Urn, positions: AnyArray) -> Int[Array, 
         is_kept = (step > -a) & (step < jnp.minimum(b, c)) & (2 * jnp.log(level) <= log_mass)
         return jnp.where(is_kept, peak + step.astype(total.dtype), -1)
 
-    is_forced = (marked <= 0) | (taken <= 0)
-    offset, sign = urn.from_smallest()
-    return offset + sign * _first_accepted(
-        attempt, jnp.where(is_forced, 0, jnp.full_like(peak, -1))
-    )
+    return _first_accepted(attempt, counts)

@@ -18,18 +18,13 @@ from jaxtyping import Array, Float, Int
 from jdistest.core.execution import on_accelerator
 from jdistest.core.loops import fori_loop, map_blocks
 from jdistest.core.numerics import in_runs
-from jdistest.core.samplers import (
-    LARGEST_SMALL_COUNT,
-    binomial,
-    random_words,
-    split_key,
-    unit_interval,
-)
+from jdistest.core.samplers import binomial, random_words, split_key, unit_interval
 from jdistest.core.sorting import to_front
 
 N_THINNINGS = 13  # a Fibonacci number: with the stride 8, two samples' times form a good lattice
 KEPT_MASS = (1 + math.erf(0.5**0.5)) / 2  # of a normal variable above -1
 BLOCK = 4096  # cells that are thinned together, which stay in cache
+ROOM = 40  # temporaries for each cell, of the sampler and the score
 
 
 class Thinnings(NamedTuple):
@@ -73,7 +68,7 @@ def thin(
         return own - _dropped(key, first_row + row, block, own, dropped_shares[row])
 
     places = tuple(np.divmod(np.arange(count * len(blocks)), len(blocks)))
-    kept = map_blocks(keep, places, _room(blocks)).reshape(count, *blocks.shape)
+    kept = map_blocks(keep, places, ROOM * blocks[0].size).reshape(count, *blocks.shape)
     return kept.swapaxes(1, 2).reshape(count, len(counts), -1)[..., : counts.shape[1]]
 
 
@@ -93,7 +88,7 @@ def sum_over_thinnings(
     """
     if counts.shape[1] <= BLOCK or on_accelerator():  # which would score all blocks in step
         kept, others = jnp.split(thin(key, counts, dropped_shares), [N_THINNINGS])
-        room = _room(counts[None])
+        room = ROOM * counts.size
         return map_blocks(lambda each: total(each.astype(float), masses), kept, room), others
 
     total = jax.jit(total)  # so that it is traced once
@@ -117,12 +112,8 @@ def sum_over_thinnings(
         blank = jnp.zeros((N_THINNINGS, len(terms)), terms.dtype)
         return fori_loop(rows[0], jnp.where(at_risk.any(), N_THINNINGS, 1), add, blank)
 
-    return map_blocks(over_block, (numbers, *cells), _room(cells[0])).sum(axis=0), others[:-1]
-
-
-def _room(blocks: jax.Array) -> int:
-    """For one block: the binomial sampler keeps the chance of each small count."""
-    return LARGEST_SMALL_COUNT * blocks[0].size
+    room = ROOM * cells[0][0].size
+    return map_blocks(over_block, (numbers, *cells), room).sum(axis=0), others[:-1]
 
 
 def _in_blocks(values: jax.Array) -> jax.Array:

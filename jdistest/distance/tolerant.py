@@ -11,7 +11,8 @@ from jdistest.core.checks import Key, as_key, number, poison
 from jdistest.core.data import Counts, Data, Labels, read_data
 from jdistest.core.distributions import Distribution, align
 from jdistest.core.domains import Coded, Pair, read_pair
-from jdistest.core.execution import AnyArray, dispatch, entry_point, static, to_numpy, xp
+from jdistest.core.entry import entry_point
+from jdistest.core.execution import AnyArray, dispatch, static, to_numpy, xp
 from jdistest.core.frozen import is_frozen
 from jdistest.core.loops import map_batch
 from jdistest.core.numerics import as_float

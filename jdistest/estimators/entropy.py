@@ -11,7 +11,8 @@ import numpy as np
 
 from jdistest.core.checks import one_of, poison, whole
 from jdistest.core.data import Data
-from jdistest.core.execution import AnyArray, dispatch, entry_point, matmul, xp
+from jdistest.core.entry import entry_point
+from jdistest.core.execution import AnyArray, dispatch, matmul, xp
 from jdistest.core.loops import map_batch
 from jdistest.core.numerics import as_float, float_dtype
 from jdistest.core.residence import stays_on_device

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 
 from jdistest.core.checks import Scalar, number, one_of, poison, require_concrete
 from jdistest.core.data import Data
-from jdistest.core.execution import AnyArray, dispatch, entry_point, xp
+from jdistest.core.entry import entry_point
+from jdistest.core.execution import AnyArray, dispatch, xp
 from jdistest.core.loops import map_batch
 from jdistest.core.numerics import as_float
 from jdistest.core.residence import stays_on_device

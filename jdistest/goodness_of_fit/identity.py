@@ -10,7 +10,7 @@ from jdistest.core.checks import Key, Scalar, as_key, read_tolerance, whole
 from jdistest.core.data import Data, Labels, read_data
 from jdistest.core.distributions import Distribution
 from jdistest.core.domains import numbered_within, on_range, remainders
-from jdistest.core.execution import entry_point
+from jdistest.core.entry import entry_point
 from jdistest.core.frozen import Continuous, is_continuous
 from jdistest.core.points import Points, require_labels
 from jdistest.core.residence import stays_on_device

@@ -10,16 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jdistest.core.checks import Scalar, finite, number, numeric, one_of, poison, require, whole
-from jdistest.core.execution import (
-    AnyArray,
-    bucket,
-    dispatch,
-    entry_point,
-    matmul,
-    primitive,
-    stop_gradient,
-    xp,
-)
+from jdistest.core.entry import entry_point
+from jdistest.core.execution import AnyArray, bucket, dispatch, matmul, primitive, stop_gradient, xp
 from jdistest.core.loops import fold, scan
 from jdistest.core.numerics import as_float, float_dtype, pad, resized
 from jdistest.kernels.spectrum import shrinkage

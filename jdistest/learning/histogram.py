@@ -12,7 +12,8 @@ from jaxtyping import Array, Float, Int
 from jdistest.core.checks import poison, whole
 from jdistest.core.data import Counts, Data, read_data
 from jdistest.core.domains import on_range
-from jdistest.core.execution import bucket, dispatch, entry_point, segment_sum
+from jdistest.core.entry import entry_point
+from jdistest.core.execution import bucket, dispatch, segment_sum
 from jdistest.core.loops import fori_loop, map_batch, map_blocks, scan
 from jdistest.core.numerics import resized
 from jdistest.core.residence import stays_on_device

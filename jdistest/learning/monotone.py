@@ -10,7 +10,8 @@ import numpy as np
 from jdistest.core.checks import poison, whole
 from jdistest.core.data import Data, read_data
 from jdistest.core.domains import on_range
-from jdistest.core.execution import AnyArray, dispatch, entry_point, on_accelerator, primitive, xp
+from jdistest.core.entry import entry_point
+from jdistest.core.execution import AnyArray, dispatch, on_accelerator, primitive, xp
 from jdistest.core.loops import fold, map_rows
 from jdistest.core.numerics import as_float
 from jdistest.core.residence import stays_on_device

@@ -10,7 +10,8 @@ import numpy as np
 from jdistest.core.checks import poison, require, whole
 from jdistest.core.data import Counts, Data, read_data
 from jdistest.core.domains import on_range, whole_symbols
-from jdistest.core.execution import bucket, dispatch, entry_point
+from jdistest.core.entry import entry_point
+from jdistest.core.execution import bucket, dispatch
 from jdistest.core.loops import map_batch
 from jdistest.core.numerics import resized
 from jdistest.core.residence import stays_on_device

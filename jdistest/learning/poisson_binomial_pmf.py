@@ -14,7 +14,8 @@ from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from jdistest.core.checks import numeric, poison, require
-from jdistest.core.execution import bucket, dispatch, entry_point, on_accelerator
+from jdistest.core.entry import entry_point
+from jdistest.core.execution import bucket, dispatch, on_accelerator
 from jdistest.core.loops import map_batch, scan
 from jdistest.core.numerics import X64_HINT, as_float, float_dtype, pad, resized
 from jdistest.core.residence import stays_on_device

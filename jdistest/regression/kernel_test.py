@@ -19,7 +19,8 @@ from jdistest.core.checks import (
     one_of,
     require,
 )
-from jdistest.core.execution import AnyArray, entry_point, is_traced, on_accelerator, xp
+from jdistest.core.entry import entry_point
+from jdistest.core.execution import AnyArray, is_traced, on_accelerator, xp
 from jdistest.core.numerics import epsilon, pad
 from jdistest.core.points import Columns, read_columns, require_aligned
 from jdistest.core.results import Calibration

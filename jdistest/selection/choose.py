@@ -9,7 +9,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jdistest.core.checks import Key, Scalar, number, poison, require
 from jdistest.core.data import Data
-from jdistest.core.execution import AnyArray, dispatch, entry_point, xp
+from jdistest.core.entry import entry_point
+from jdistest.core.execution import AnyArray, dispatch, xp
 from jdistest.core.numerics import X64_HINT, as_float, float_dtype
 from jdistest.core.points import Points
 from jdistest.core.residence import stays_on_device

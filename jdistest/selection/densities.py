@@ -22,8 +22,7 @@ POINTS_AT_ONCE = 128  # against every kernel of an estimate
 class Density(PyTree):
     """A hypothesis that can be evaluated and drawn from.
 
-    Parameters that are bound with `jax.tree_util.Partial` are the leaves of this pytree. On a mesh
-    with explicit axes, bind traced parameters in that way and give the hypotheses as a tuple. The
+    Parameters that are bound with `jax.tree_util.Partial` are the leaves of this pytree. The
     nearest equivalent is a subclass of `scipy.stats.rv_continuous`.
 
     Args:

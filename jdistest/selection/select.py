@@ -12,7 +12,8 @@ from jax import lax
 from jdistest.core.batching import fold_vmap, map_groups
 from jdistest.core.checks import Key, Scalar, number, one_of, poison
 from jdistest.core.data import Data
-from jdistest.core.execution import AnyArray, dispatch, entry_point, xp
+from jdistest.core.entry import entry_point
+from jdistest.core.execution import AnyArray, dispatch, xp
 from jdistest.core.loops import map_blocks
 from jdistest.core.numerics import as_float
 from jdistest.core.points import Points

@@ -11,15 +11,8 @@ from jaxtyping import Array, Float
 from jdistest.core.batching import map_groups
 from jdistest.core.checks import Key, Scalar, number, poison
 from jdistest.core.data import Data
-from jdistest.core.execution import (
-    AnyArray,
-    block_cells,
-    dispatch,
-    entry_point,
-    matmul,
-    stop_gradient,
-    xp,
-)
+from jdistest.core.entry import entry_point
+from jdistest.core.execution import AnyArray, block_cells, dispatch, matmul, stop_gradient, xp
 from jdistest.core.memory import require_memory
 from jdistest.core.numerics import as_float, pad
 from jdistest.core.points import Points

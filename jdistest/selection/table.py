@@ -11,14 +11,8 @@ from jaxtyping import Array, Float
 
 from jdistest.core.checks import Key, poison
 from jdistest.core.data import Data, Labels
-from jdistest.core.execution import (
-    AnyArray,
-    dispatch,
-    entry_point,
-    is_plain_cpu_call,
-    on_accelerator,
-    static,
-)
+from jdistest.core.entry import entry_point
+from jdistest.core.execution import AnyArray, dispatch, is_plain_cpu_call, on_accelerator, static
 from jdistest.core.loops import map_blocks
 from jdistest.core.numerics import float_dtype
 from jdistest.core.points import Points

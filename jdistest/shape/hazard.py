@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from jdistest.core.checks import Key
 from jdistest.core.data import Data
-from jdistest.core.execution import entry_point
+from jdistest.core.entry import entry_point
 from jdistest.core.numerics import as_float
 from jdistest.core.residence import stays_on_device
 from jdistest.learning.isotonic import non_increasing

@@ -6,7 +6,7 @@ import numpy as np
 
 from jdistest.core.checks import Key, whole
 from jdistest.core.data import Data
-from jdistest.core.execution import entry_point
+from jdistest.core.entry import entry_point
 from jdistest.core.residence import stays_on_device
 from jdistest.shape.layer_sums import layer_sum_finding
 from jdistest.shape.pairs import adjacent_pairs

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 
 from jdistest.core.checks import Key, Scalar, as_key, one_of, read_tolerance
 from jdistest.core.data import Data
-from jdistest.core.execution import entry_point, xp
+from jdistest.core.entry import entry_point
+from jdistest.core.execution import xp
 from jdistest.core.numerics import as_float
 from jdistest.core.residence import stays_on_device
 from jdistest.core.samplers import key_for

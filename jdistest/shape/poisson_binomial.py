@@ -12,11 +12,11 @@ from jdistest.core.categorical import multinomial
 from jdistest.core.checks import Key, as_key, whole
 from jdistest.core.data import Data, read_data
 from jdistest.core.domains import on_range
+from jdistest.core.entry import entry_point
 from jdistest.core.execution import (
     AnyArray,
     coarse_bucket,
     dispatch,
-    entry_point,
     matmul,
     segment_sum,
     static,

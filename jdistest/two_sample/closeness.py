@@ -26,16 +26,8 @@ from jdistest.core.categorical import without_replacement
 from jdistest.core.checks import Key, Scalar, as_key, read_tolerance
 from jdistest.core.data import Counts, Data, Labels, read_data
 from jdistest.core.domains import Pair, read_pair
-from jdistest.core.execution import (
-    AnyArray,
-    bucket,
-    dispatch,
-    entry_point,
-    is_traced,
-    matmul,
-    static,
-    xp,
-)
+from jdistest.core.entry import entry_point
+from jdistest.core.execution import AnyArray, bucket, dispatch, is_traced, matmul, static, xp
 from jdistest.core.loops import either
 from jdistest.core.numerics import heap_sums, pad, resized
 from jdistest.core.points import Points, looks_measured, require_labels

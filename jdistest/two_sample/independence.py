@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from jdistest.core.calibration import check_resamples, permutation_test, require_affordable
 from jdistest.core.checks import Key, as_key
 from jdistest.core.data import Data
-from jdistest.core.execution import coarse_bucket, dispatch, entry_point, is_traced, xp
+from jdistest.core.entry import entry_point
+from jdistest.core.execution import coarse_bucket, dispatch, is_traced, xp
 from jdistest.core.numerics import resized
 from jdistest.core.points import Points, require_aligned
 from jdistest.core.results import Departure, JointResult
