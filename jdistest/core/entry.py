@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from copy import copy
 from functools import partial, wraps
 from inspect import isroutine
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -32,35 +32,39 @@ def entry_point(function: Callable[P, T]) -> Callable[P, T]:
             depth = max(k for k in range(max(data.ndim, 1)) if leaf.shape[:k] == data.shape[:k])
             return NamedSharding(mesh, PartitionSpec(*data.sharding.spec[:depth]))
 
+        caller = _Caller(mesh, jax.sharding.get_abstract_mesh())
         with jax.sharding.use_abstract_mesh(automatic):
-            result = jax.device_put(function(*_moved(args, mesh), **_moved(kwargs, mesh)))
+            result = jax.device_put(function(*caller.moved(args), **caller.moved(kwargs)))
         return jax.sharding.reshard(result, jax.tree.map(like_data, result))
 
     return run
 
 
-def _moved(value: Any, mesh: AbstractMesh) -> Any:
-    """``value`` on the current mesh. A user's function goes back to its own ``mesh`` to run, since
-    the traced values that it closes over are there."""
-    if isinstance(value, jax.core.Tracer):
-        return jax.sharding.reshard(value, PartitionSpec())
-    if isinstance(value, dict):  # JAX would sort its keys
-        return {key: _moved(each, mesh) for key, each in value.items()}
-    if isinstance(value, PyTree):  # its functions are static
-        vars(moved := copy(value)).update(_moved(vars(value), mesh))
-        return moved
-    if not (isroutine(value) or isinstance(value, partial)):
+class _Caller(NamedTuple):
+    mesh: AbstractMesh  # of its arrays
+    context: AbstractMesh  # the mesh that it had set, if any
+
+    def moved(self, value: Any) -> Any:
+        """``value`` on the current mesh. A user's function goes back to the caller's to run, since
+        the traced values that it closes over are there."""
+        if isinstance(value, jax.core.Tracer) and not jax.typeof(value).sharding.mesh.empty:
+            return jax.sharding.reshard(value, PartitionSpec())
+        if isinstance(value, dict):  # JAX would sort its keys
+            return {key: self.moved(each) for key, each in value.items()}
+        if isinstance(value, PyTree):  # its functions are static
+            vars(moved := copy(value)).update(self.moved(vars(value)))
+            return moved
+        if isroutine(value) or isinstance(value, partial):
+            return wraps(value)(lambda *args: self._call(value, args))
         parts, tree = jax.tree.flatten(value, is_leaf=lambda part: part is not value)
-        is_leaf = parts and parts[0] is value
-        return value if is_leaf else tree.unflatten(_moved(part, mesh) for part in parts)
+        return value if parts and parts[0] is value else tree.unflatten(map(self.moved, parts))
 
-    @wraps(value)
-    def run(*args: Any) -> Any:
-        with jax.sharding.use_abstract_mesh(mesh):
-            found = value(*_moved(args, mesh))
-        return _moved(found, mesh)
-
-    return run
+    def _call(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        with jax.sharding.use_abstract_mesh(self.mesh):
+            args = self.moved(args)
+        with jax.sharding.use_abstract_mesh(self.context):
+            found = function(*args)
+        return self.moved(found)
 
 
 def _to_jax(result: Any) -> Any:

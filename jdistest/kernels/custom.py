@@ -47,8 +47,11 @@ class Custom(Kernel):
 
 def read_kernel(kernel: Any, x: AnyArray) -> Kernel:
     """The default kernel, a built-in one, or a checked function of two points or two matrices."""
-    if kernel is None or isinstance(kernel, Kernel):
-        return Matern() if kernel is None else kernel
+    if kernel is None:
+        return Matern()
+    if isinstance(kernel, Kernel):
+        # Views, since JAX remembers the precision at which it first met each NumPy array.
+        return jax.tree.map(lambda leaf: leaf[...] if type(leaf) is np.ndarray else leaf, kernel)
     if not callable(kernel) or isinstance(kernel, type):
         raise ValueError(
             f"kernel must be a function or a kernel such as jdistest.kernels.Gaussian(), "

@@ -211,6 +211,14 @@ def test_the_statistic_is_differentiable_in_the_kernel_and_the_points(name, rng,
         np.testing.assert_allclose((slope * step).sum(), (ends[0] - ends[1]) / 2, rtol=2e-3)
 
 
+def test_one_kernel_serves_both_precisions(rng):
+    (x, y), kernel = rng.random((2, 30, 3)), deep(np.ones((3, 2)))
+    for dtype in (np.float32, np.float64):
+        with jax.enable_x64(dtype is np.float64):
+            test = jax.jit(lambda y: independence(Points(x), Points(y), kernel=kernel).statistic)
+            assert test.lower(y).out_info.dtype == dtype
+
+
 @pytest.mark.optimised
 def test_the_example_trains_a_kernel_that_sees_more():
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples/train_deep_kernel.py"))
