@@ -8,11 +8,12 @@ import numpy as np
 
 from jdistest.core.checks import as_key, number, numeric, require_concrete
 from jdistest.core.data import Data, Observed, is_labelled, label_of
-from jdistest.core.distributions import Distribution, align_all, is_frame
+from jdistest.core.distributions import Distribution, align_all
 from jdistest.core.domains import Coded, recode
 from jdistest.core.frozen import Continuous, is_continuous, is_frozen
 from jdistest.core.points import Points
 from jdistest.core.results import N_NAMED, explain
+from jdistest.core.tables import is_frame
 from jdistest.goodness_of_fit import bits
 from jdistest.goodness_of_fit.audit import SYMBOLS, VALUES, Draws, Fault, audit, symbol_counts
 from jdistest.goodness_of_fit.cells import Cells, read_cells

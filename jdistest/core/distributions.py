@@ -21,6 +21,7 @@ from jdistest.core.domains import Coded, on_range, recode, whole_symbols
 from jdistest.core.execution import AnyArray, is_traced, xp
 from jdistest.core.frozen import SUM_TOLERANCE, Frozen, bulk, is_frozen, is_possible, leftover_mass
 from jdistest.core.numerics import SHORT_SUM, epsilon, pad
+from jdistest.core.tables import is_frame
 from jdistest.core.threads import map_row_blocks
 
 TAIL_LABEL = "the far tail"
@@ -105,10 +106,6 @@ def _is_array(distribution: Distribution) -> bool:
     )
 
 
-def is_frame(value: Any) -> bool:
-    return hasattr(value, "columns") and hasattr(value, "to_numpy")
-
-
 def _align_array(data: Observed, values: Any, name: str, ndim: int) -> tuple[Coded, AnyArray]:
     table, valid = read_probabilities(name, values)
     if table.ndim != ndim:
@@ -189,7 +186,7 @@ def _align_frame(data: Observed, frame: Any, name: str) -> tuple[Coded, AnyArray
 
 
 def _listing(name: str, distribution: Distribution) -> tuple[np.ndarray, AnyArray, AnyArray]:
-    if is_frozen(distribution) or hasattr(distribution, "cdf"):
+    if is_frozen(distribution) or callable(getattr(distribution, "cdf", None)):
         return *bulk(name, distribution), np.True_
     labels, values = (
         split_labelled(name, distribution) if is_labelled(distribution) else (None, distribution)

@@ -11,7 +11,7 @@ import numpy as np
 from jdistest.core.checks import require, require_concrete
 from jdistest.core.data import Data, Labels, Observed, factorize, read_data
 from jdistest.core.execution import AnyArray, is_traced, segment_sum, xp
-from jdistest.core.numerics import as_float, fits_an_integer, pad
+from jdistest.core.numerics import X64_HINT, as_float, fits_an_integer, pad
 from jdistest.core.sorting import inverse_permutation, take_along, to_front
 
 RENUMBER = "whole numbers are needed here, so number the labels 0, 1, 2, ... in their order"
@@ -257,6 +257,10 @@ def numbered_within(data: Observed, size: int) -> tuple[Observed, Labels | None]
         return data, None
     if is_traced(data.symbols):
         symbols = whole_symbols(data)
+        if data.symbols.dtype == np.uint32 and symbols.dtype == np.int32 and size > 2**31:
+            raise ValueError(
+                f"traced values from 2**31 on do not fit; call this outside jit, or {X64_HINT}."
+            )
         inside = (symbols >= 0) & (symbols <= min(size - 1, jnp.iinfo(symbols.dtype).max))
         return replace(data, symbols=symbols, valid=data.valid & inside.all(axis=-1)), None
     symbols = data.symbols

@@ -57,7 +57,8 @@ class _Caller(NamedTuple):
         if isroutine(value) or isinstance(value, partial):
             return wraps(value)(lambda *args: self._call(value, args))
         parts, tree = jax.tree.flatten(value, is_leaf=lambda part: part is not value)
-        return value if parts and parts[0] is value else tree.unflatten(map(self.moved, parts))
+        is_leaf = parts and parts[0] is value
+        return value if is_leaf else jax.tree.unflatten(tree, map(self.moved, parts))
 
     def _call(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         with jax.sharding.use_abstract_mesh(self.mesh):

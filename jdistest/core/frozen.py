@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jdistest.core.data import is_labelled, label_array
+from jdistest.core.tables import is_frame
 
 SUM_TOLERANCE = 1.001e-3  # admits a float32 softmax, and thirds typed as 0.333
 MAX_REACH = 2**19  # values listed on either side of the mean
@@ -31,7 +32,7 @@ def is_frozen(value: Any) -> bool:
 
 def is_continuous(value: Any) -> bool:
     """Whether ``value`` has a CDF, and is no discrete distribution of SciPy or a JAX library."""
-    if is_labelled(value) or hasattr(value, "columns") or not callable(getattr(value, "cdf", None)):
+    if is_labelled(value) or is_frame(value) or not callable(getattr(value, "cdf", None)):
         return False
     if hasattr(value, "pmf"):  # SciPy's new kind has both a pmf and a pdf
         return hasattr(value, "pdf") and not np.any(value.pmf(value.median()) > 0)

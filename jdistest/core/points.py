@@ -8,6 +8,7 @@ import numpy as np
 from jdistest.core.checks import finite, numeric, require_unmasked
 from jdistest.core.data import Labels, Observed, factorize, label_array
 from jdistest.core.execution import AnyArray, PyTree
+from jdistest.core.tables import is_frame
 
 
 class Points(PyTree):
@@ -37,7 +38,7 @@ class Columns(NamedTuple):
 
 def read_columns(name: str, table: Any, *, batch: bool = False) -> Columns:
     """A vector, a matrix or a data frame. With ``batch``, an array may have leading axes."""
-    if hasattr(table, "columns"):
+    if is_frame(table):
         if len(set(labels := list(table.columns))) < max(len(labels), 1):
             raise ValueError(f"{name} has the columns {labels}; give each its own name.")
         read = [_read_column(f"{name}[{each!r}]", str(each), table[each]) for each in labels]

@@ -357,6 +357,7 @@ class JointResult(TestResult):
     explanation: Explanation
     departures: tuple[str, ...] = static(hidden=True)
     wordings: tuple[str, ...] = static(hidden=True)
+    obstacle: str = static(default="", hidden=True)  # a clause, if no such data could be rejected
 
     has_fixed_shapes = True
 
@@ -392,6 +393,12 @@ class JointResult(TestResult):
         """Attach words and labels. Do it outside ``jit``, where new ones compile nothing."""
         explanation = replace(self.explanation, **naming)
         return replace(self, method=method, hypothesis=hypothesis, explanation=explanation)
+
+    def describe(self) -> str:
+        if not self.obstacle or self.rejects():
+            return super().describe()
+        numbers = super().describe().split("\n")[-1]
+        return f"No verdict: no test could reject at {LEVEL:.0%}, since {self.obstacle}.\n{numbers}"
 
     def details(self) -> list[str]:
         if not self.rejects():

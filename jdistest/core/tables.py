@@ -9,13 +9,17 @@ TALLY_NAMES = ("count", "proportion", "size", "len")  # as value_counts() and gr
 SHORT = 100  # entries of a table typed by hand, which may be rounded and has no names
 
 
+def is_frame(value: Any) -> bool:
+    return hasattr(type(value), "columns")  # a Series has an attribute for each of its labels
+
+
 def is_pandas_or_polars(value: Any) -> bool:
-    return hasattr(value, "columns") or (hasattr(value, "to_numpy") and hasattr(value, "name"))
+    return is_frame(value) or (hasattr(value, "to_numpy") and hasattr(value, "name"))
 
 
 def require_samples(name: str, data: Any) -> None:
     """Refuse a data frame, or a Series that may be a table of counts or probabilities."""
-    if hasattr(_unnested(data), "columns"):
+    if is_frame(_unnested(data)):
         raise ValueError(
             f"{name} is a table; pass one of its columns, as in table['column'], or if it holds "
             f"counts, jdistest.Counts({name})."
@@ -58,7 +62,7 @@ def _has_labels(series: Any) -> bool:
 def counts_by_label(name: str, table: Any) -> Any:
     """Counts in a Series or a data frame, as a mapping, a labelled Series or a plain array."""
     table = _unnested(table)
-    columns = list(getattr(table, "columns", ()))
+    columns = list(table.columns) if is_frame(table) else []
     if len(set(columns)) < len(columns):
         raise ValueError(f"{name} has two columns of one label; add them up.")
     if len(columns) == 1:

@@ -5,6 +5,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -44,7 +45,9 @@ def map_threads(function: Callable[[Any], T], items: Sequence[Any], most: int) -
         with jax.enable_x64(x64), jax.default_device(device), np.errstate(all="ignore"):
             work()
 
-    helpers = [_pool(os.getpid()).submit(help_out) for _ in range(min(most, len(items)) - 1)]
+    helpers = []
+    with suppress(RuntimeError):  # once the main thread has ended, Python starts no more work
+        helpers = [_pool(os.getpid()).submit(help_out) for _ in range(min(most, len(items)) - 1)]
     try:
         work()
     finally:

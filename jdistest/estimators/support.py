@@ -158,4 +158,5 @@ def _interval(
     most = limit(unseen_from_above(data.draws * min_mass), fingerprint, data.draws, influence, z)
     # By a union bound, enough draws leave next to no chance that any symbol was missed.
     complete = data.draws * jnp.log1p(-min_mass) - jnp.log(min_mass) < jnp.log(1e-4)
-    return lower, data.seen + jnp.where(complete, 0, jnp.ceil(most))
+    if_complete = jnp.where(data.rare[0] > 0, jnp.inf, 0)  # a singleton then belies min_mass
+    return lower, data.seen + jnp.where(complete, if_complete, jnp.ceil(most))

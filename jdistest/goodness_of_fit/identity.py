@@ -11,6 +11,7 @@ from jdistest.core.data import Data, Labels, read_data
 from jdistest.core.distributions import Distribution
 from jdistest.core.domains import numbered_within, on_range, remainders
 from jdistest.core.entry import entry_point
+from jdistest.core.execution import is_traced
 from jdistest.core.frozen import Continuous, is_continuous
 from jdistest.core.points import Points, require_labels
 from jdistest.core.residence import stays_on_device
@@ -158,5 +159,12 @@ def uniformity_test(
         result = listed_identity(cells, key, n_resamples)
     if is_moved and result.profile:
         note = f"Not all values are in 0..{size - 1:,}; remainders modulo domain_size were tested."
+        result = replace(result, note=note)
+    elif (
+        labels is None
+        and not (listed or is_sparse or is_traced(values))
+        and observed.symbols.min() == 1
+    ):
+        note = f"The values were taken to be 0 to {size - 1:,}; if they start at 1, subtract 1."
         result = replace(result, note=note)
     return result.worded(*words, labels=labels)

@@ -26,7 +26,7 @@ from jdistest.core.execution import (
     stop_gradient,
     xp,
 )
-from jdistest.core.loops import fold, map_batch, one_at_a_time, only_if
+from jdistest.core.loops import fold, map_batch, one_at_a_time, only_if, where_rows
 from jdistest.core.numerics import eigh, pad
 from jdistest.core.results import LEVEL, rejects
 from jdistest.core.sequential import resample
@@ -34,7 +34,7 @@ from jdistest.kernels.features import GROUPS
 from jdistest.kernels.spectrum import Dense, Groups
 from jdistest.kernels.views import Search
 from jdistest.regression import guards
-from jdistest.regression.dependence import Rows, Series
+from jdistest.regression.dependence import PLAIN_SIGN, Rows, Series
 from jdistest.regression.design import Design
 from jdistest.regression.events import Events
 from jdistest.regression.multipliers import Multipliers, Ranked, Scale, Spread, Wild
@@ -50,6 +50,7 @@ from jdistest.regression.serial import (
     Spectra,
     autocorrelation_score,
     posterior_spectra,
+    score_within,
     window,
     without_shift,
 )
@@ -139,18 +140,35 @@ def _noise_spectra(
     """Whether to allow for serial correlation, and the spectra unless that is known not to be."""
     if series is None:
         return np.False_, None
-    ordered = xp.take(response.residuals, series.order)
-    ordered -= ordered.mean()
-    # A file that is merely sorted by y has no order in time.
-    has_order = series.has_trend | ~response.is_sorted
-    shows = (autocorrelation_score(ordered) > series.threshold) & has_order
+
+    def along(series: Series) -> tuple[AnyArray, ...]:
+        ordered = xp.take(response.residuals, series.order)
+        ordered -= ordered.mean()
+        # A file that is merely sorted by y has no order in time.
+        has_order = series.has_trend | ~response.is_sorted
+        score = xp.where(has_order, autocorrelation_score(ordered), -np.inf)
+        return score, ordered, series.order, series.has_trend, series.is_tied
+
+    chosen = along(series)
+    if series.by_unit is not None:
+        by_unit = along(series.by_unit)
+        chosen = where_rows(by_unit[0] > xp.maximum(chosen[0], PLAIN_SIGN), by_unit, chosen)
+    score, ordered, order, has_trend, is_tied = chosen
+    shows = score > series.threshold
+    if (runs := series.runs) is not None:
+        # Groups that differ make neighbours alike too. Noise would show within the groups, with
+        # over a third of its z-score in all.
+        least = xp.minimum(score / 3, PLAIN_SIGN)
+        shows = only_if(shows & (runs[-1] > 0), lambda: score_within(ordered, runs) > least, shows)
 
     def spectra() -> Spectra:
         part = window(len(ordered))
-        directions = design.directions.at(series.order[part])[:, : design.search.width]
-        noise, share = without_shift(ordered, xp.take(design.space.basis, series.order, 0))
-        found = posterior_spectra(noise[part], directions, series.has_trend)
-        return found._replace(scales=share * found.scales)
+        directions = design.directions.at(order[part])[:, : design.search.width]
+        noise, share = without_shift(ordered, xp.take(design.space.basis, order, 0))
+        found = posterior_spectra(noise[part], directions, has_trend)
+        # Ties that were sorted by y would pass for noise that cancels.
+        ratios = xp.maximum(found.ratios, xp.where(is_tied, 1, 0).astype(found.ratios.dtype))
+        return Spectra(found.cumulative, xp.where(is_tied, 1, share * found.scales), ratios)
 
     if not is_traced(shows):
         return shows, spectra() if shows else None
@@ -163,6 +181,12 @@ def _multipliers(
     """The multipliers, their moments, each statistic's guard, and whether they are signs."""
     residuals, width, search = response.residuals, len(scores), design.search
     leverage, observed_total = (design.space.basis**2).sum(axis=1), (residuals**2).sum()
+
+    def guard(shares: AnyArray, spread: Spread, values: AnyArray, n_signs: AnyArray) -> AnyArray:
+        squares = values**2
+        typical = (leverage * squares).sum() / xp.maximum(squares.sum(), 1e-20)
+        return guards.inflation(design, response, scores, shares, spread, typical, n_signs)
+
     if rows.groups is not None:
         values = _unshrunk(residuals, design.space.basis, rows.groups)
         shares, null_shares = design.directions.shares(values, width, rows.groups)
@@ -171,7 +195,7 @@ def _multipliers(
         return (
             multipliers,
             spread,
-            guards.for_unseen_noise(design, response, spread.mean, 0.0),
+            guard(shares, spread, values, rows.n_clusters.astype(float)),
             True,
         )
 
@@ -180,17 +204,17 @@ def _multipliers(
     spare = xp.maximum(1 - leverage, 1e-4)
     values, expected = residuals / spare, (residuals**2 / spare).sum()
     values *= xp.sqrt(observed_total / xp.where(expected > 0, expected, 1))
-    is_drawn, is_gaussian, chance = np.False_, rows.one_variance_to, None
+    is_drawn, is_gaussian, chance = np.False_, None, None
     if response.events is not None:
         is_drawn, chance, drawn = _new_events(design, response.events, response.unit, width)
     is_signs = ~is_drawn
-    if is_gaussian is not None:
-        is_gaussian = (design.dof <= is_gaussian) & is_signs
+    if rows.replicates is not None:
+        unweighted = (residuals / design.space.row_scale)[: len(rows.replicates.are_alike)]
+        is_gaussian = rows.replicates.share_a_variance(unweighted, design.dof) & is_signs
         is_signs, is_row = ~is_gaussian & is_signs, np.arange(float(len(values))) < design.n
         values = xp.where(is_gaussian, xp.where(is_row, design.space.row_scale, 0), values)
 
     (shares, null_shares), total = design.directions.shares(values, width), (values**2).sum()
-    mean_leverage = (leverage * values**2).sum() / xp.where(total > 0, total, 1)
     if chance is not None:  # the variance of events is known, so no resample is rescaled
         shares, null_shares = xp.where(is_drawn, drawn, shares), xp.where(is_drawn, 0, null_shares)
         chance, total = xp.where(is_drawn, chance, 0.5), xp.where(is_drawn, observed_total, total)
@@ -199,8 +223,8 @@ def _multipliers(
         shares, null_shares, total, observed_total, chance, is_gaussian, squares
     )
     spread = Spread.of(search, multipliers, design.dof)
-    guard = partial(guards.inflation, design, response, scores, shares, spread, mean_leverage)
-    return multipliers, spread, only_if(is_signs, guard, xp.ones_like(spread.mean)), is_signs
+    raised = partial(guard, shares, spread, values, design.n)
+    return multipliers, spread, only_if(is_signs, raised, xp.ones_like(spread.mean)), is_signs
 
 
 def _new_events(

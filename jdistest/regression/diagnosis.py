@@ -72,6 +72,8 @@ def diagnose(
         period, fit = xp.where(is_found, cycle.period, 0), fit + xp.where(is_found, cycle.fit, 0)
         pvalues = xp.where(is_clock, xp.minimum(pvalues, found), pvalues)
         pvalue = xp.minimum(pvalue, found).astype(pvalue.dtype)
+        independent = xp.minimum(evidence.independent_pvalue, found).astype(pvalue.dtype)
+        evidence = evidence._replace(independent_pvalue=independent)
 
     members = np.eye(len(pvalues), basis.n_joined, dtype=bool)
     members[basis.n_joined :] = False
@@ -137,7 +139,7 @@ def _cycle(residuals: AnyArray, unfitted: AnyArray, series: Series) -> Cycle:
         return cycle._replace(fit=segment_sum(cycle.fit, series.order, len(unfitted)))
 
     nothing = Cycle(np.float64(1), np.float64(0), np.zeros(len(unfitted)))
-    return only_if(series.clock >= 0, look, nothing)
+    return only_if((series.clock >= 0) & ~series.is_tied, look, nothing)
 
 
 def _record(

@@ -67,7 +67,7 @@ def check_model(
 
     Raises:
         ValueError: for other models, penalised or constrained fits, fits that did not converge or
-            that separate the data, two-way clusters, and frequency weights that are not whole or
+            that separate the data, two-way dependence, and frequency weights that are not whole or
             that total more than ten million.
 
     Examples:
@@ -93,6 +93,11 @@ def check_model(
     covariance = getattr(fitted, "cov_type", "").lower()
     if groups is None and covariance == "cluster":
         groups = np.asarray(fitted.cov_kwds["groups"])
+    if groups is None and dependence == "auto" and covariance.endswith("groupsum"):
+        raise ValueError(
+            "the model's standard errors allow dependence both across units and over time; pass "
+            "as groups whichever matters more, or blocks of consecutive times."
+        )
     if groups is not None:
         labels = on_its_rows("groups", groups, model)
         if labels.shape[1] > 1:
@@ -102,7 +107,7 @@ def check_model(
         groups = labels.iloc[rows, 0].to_numpy()
     elif dependence == "auto" and repeats.max() > 1:  # the copies of a row are no series
         dependence = "independent"
-    elif dependence == "auto" and covariance == "hac":
+    elif dependence == "auto" and covariance in ("hac", "hac-panel", "nw-panel"):
         dependence = "serial"
 
     name = np.ravel(model.endog_names)[0]
@@ -131,7 +136,7 @@ def _kind(fitted: Any) -> str:
         raise ValueError(
             f"check_model cannot handle this {kind}; it takes statsmodels' OLS, WLS, GLM, Logit, "
             "Probit, Poisson and NegativeBinomial. Test any other model's predictions on held-out "
-            "rows, with regression_test(x, y, null=predictions)."
+            "rows, with regression_test(x, y, null=predictions), and groups= if they are clustered."
         )
     if fitted.model.endog is None:
         raise ValueError("the model's data have been removed; fit it again.")

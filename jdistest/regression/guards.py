@@ -27,13 +27,14 @@ def inflation(
     shares: AnyArray,
     spread: Spread,
     leverage: AnyArray,
+    n_units: AnyArray,
 ) -> AnyArray:
     """The factor, at least 1, for each statistic's resamples.
 
     ``shares`` are each sign's part in the ``scores``, and ``leverage`` is the rows' mean leverage,
-    weighted by their squared residuals.
+    weighted by their squared residuals. There are ``n_units`` rows, or clusters of them.
     """
-    n_signs = xp.minimum(design.n, shares.shape[1])
+    n_signs = xp.minimum(n_units, shares.shape[1])
     # Residuals differ from the noise by about their leverage. If a few rows carry the statistic,
     # flipping signs hardly moves it, and that small bias would decide.
     unusual = xp.maximum(spread.concentration - USUAL_CONCENTRATION / n_signs, 0)
@@ -42,17 +43,17 @@ def inflation(
     skew = xp.sign(skew) * xp.maximum(abs(skew) - CHANCE_SKEW, 0) ** 2  # few rows understate it
     margin += only_if(
         skew != 0,
-        lambda: _for_skew(design, response.residuals, scores, shares, skew, n_signs),
+        lambda: _for_skew(design, response.residuals, scores, shares, skew),
         xp.zeros_like(margin),
     )
     squares = response.residuals**2
     total = xp.maximum(squares.sum(), 1e-9)
     skew_squared = design.n * (squares * response.residuals).sum() ** 2 / total**3
     pooled = xp.clip(skew_squared / 2, response.tie_rate, 1) * total / design.dof
-    return for_unseen_noise(design, response, spread.mean, pooled) * (1 + margin)
+    return _for_unseen_noise(design, response, spread.mean, pooled) * (1 + margin)
 
 
-def for_unseen_noise(
+def _for_unseen_noise(
     design: Design, response: Responses, mean: AnyArray, variance: AnyArray
 ) -> AnyArray:
     """Lifts each statistic's ``mean`` to what noise of this ``variance``, or rare events, give.
@@ -72,7 +73,6 @@ def _for_skew(
     scores: AnyArray,
     shares: AnyArray,
     skew: AnyArray,
-    n_signs: AnyArray,
 ) -> AnyArray:
     """The share by which skewed noise overstates each statistic.
 
@@ -88,6 +88,7 @@ def _for_skew(
     # The short tail shows each row's scale; one value from the long tail would hide the rest.
     short = xp.maximum(-xp.sign(skew) * residuals, 0)
     pulls = weigh(design.directions.shares(short, width)[0] * fit)
+    ones, n_signs = np.ones(pulls.shape[1]), xp.minimum(design.n, pulls.shape[1])
     is_sign = np.arange(float(pulls.shape[1]))[None] < n_signs
     pulls = xp.where(is_sign, pulls - matmul(pulls, ones)[:, None] / n_signs, 0)
     pulls /= xp.sqrt(matmul(pulls**2, ones))[:, None] + 1e-15

@@ -24,6 +24,7 @@ from jdistest.core.execution import AnyArray, is_traced, on_accelerator, xp
 from jdistest.core.numerics import epsilon, pad
 from jdistest.core.points import Columns, read_columns, require_aligned
 from jdistest.core.results import Calibration
+from jdistest.core.tables import is_frame
 from jdistest.kernels.coordinates import varying
 from jdistest.kernels.descent import Rule
 from jdistest.kernels.families import Kernel
@@ -157,11 +158,9 @@ def regression_test(
     valid = responses.valid & columns.valid & y_valid & xp.isfinite(sigma)
     resampling: Resampling
     if bootstraps:
-        is_dated = any(
-            getattr(getattr(each, "index", None), "inferred_type", "") in DATED for each in (x, y)
-        )
-        order = "serial" if is_dated and dependence == "auto" and groups is None else dependence
-        rows, rows_valid = read_rows(columns, groups, order, size)
+        indexes: Any = (getattr(each, "index", None) for each in (x, y))
+        times = (each.asi8 for each in indexes if getattr(each, "inferred_type", "") in DATED)
+        rows, rows_valid = read_rows(columns, groups, dependence, size, next(times, None))
         resampling = Bootstrap(as_key(random_key), rows, draws, bool(tail_bound), ENOUGH)
         valid = valid & rows_valid
     else:
@@ -200,7 +199,7 @@ def _read_x(x: Any) -> Columns:
 
 def _read_y(y: Any, n: int) -> tuple[AnyArray, float, AnyArray]:
     """The responses as floats, the rounding they came with, and which are finite."""
-    if hasattr(y, "columns"):
+    if is_frame(y):
         raise ValueError("y is a table; pass one column, or table.to_numpy().T for all of them.")
     y = numeric("y", y)
     if not y.ndim or not y.size or y.shape[-1] != n:

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jdistest.core.execution import AnyArray, primitive, xp
-from jdistest.core.numerics import deviance, log1pmx
+from jdistest.core.numerics import deviance
 
 FamilyName = Literal["binomial", "poisson", "gamma", "gaussian"]
 LinkName = Literal["identity", "log", "logit", "probit", "cloglog", "inverse", "sqrt"]
@@ -82,7 +82,7 @@ FAMILIES = {
     ),
     "poisson": ResponseFamily("log", 0.0, np.inf, lambda m: m, _count_deviance, "0 or more"),
     "gamma": ResponseFamily(
-        "log", 1e-30, np.inf, xp.square, lambda y, m: -log1pmx(y / m - 1), "above 0"
+        "log", 1e-30, np.inf, xp.square, lambda y, m: deviance(1 - y / m, y / m), "above 0"
     ),
     "gaussian": ResponseFamily(
         "identity", -np.inf, np.inf, xp.ones_like, lambda y, m: (y - m) ** 2 / 2, "finite"

@@ -5,10 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from jdistest.core.tables import is_frame
+
 # A quoted name; other text or a keyword, which name nothing; or a name that is not called.
 _TOKEN = re.compile(
     r"""Q\(["'](.*?)["']\)|`(.*?)`|".*?"|'.*?'|\w+\s*=(?!=)|(?<![\w.])(\w+)(?![\w(])"""
 )
+_ACROSS_ROWS = re.compile(r"\b(shift|lag\w*|diff|pct_change|roll(ing)?|expanding|ewm|cum\w+)\s*\(")
 
 
 def own_variables(model: Any) -> Any:
@@ -17,8 +20,8 @@ def own_variables(model: Any) -> Any:
 
     left, _, right = str(getattr(model, "formula", "")).partition("~")
     frame = _frame(model)
-    named = _named_in(right, frame)
-    # A lag of the response must not be read as the response itself.
+    # A lag must not be read as the column itself, least of all if that is the response.
+    named = [] if _ACROSS_ROWS.search(right) else _named_in(right, frame)
     if named and not set(_named_in(left, frame) or [""]) <= set(named):
         factors = [c for c in named if re.search(rf"\bC\(\s*(Q\(.)?{re.escape(c)}(?!\w)", right)]
         chosen = on_its_rows("the formula's data", frame[named], model)
@@ -45,7 +48,7 @@ def on_its_rows(name: str, values: Any, model: Any) -> Any:
             )
         values = _frame(model)[values]
     is_indexed = hasattr(values, "iloc") and kept is not None
-    if hasattr(values, "columns") and not hasattr(values, "index"):
+    if is_frame(values) and not hasattr(values, "index"):
         values = pd.DataFrame({column: values[column].to_numpy() for column in values.columns})
     elif is_indexed and values.index.is_unique and kept.isin(values.index).all():
         values = values.loc[kept]

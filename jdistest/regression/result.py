@@ -7,7 +7,7 @@ import numpy as np
 
 from jdistest.core.execution import AnyArray, static, stop_gradient, xp
 from jdistest.core.numerics import pad
-from jdistest.core.results import TestResult, hidden, names_at
+from jdistest.core.results import LEVEL, TestResult, hidden, names_at, rejects
 from jdistest.kernels.spectrum import Spectrum
 from jdistest.regression.design import Design
 from jdistest.regression.findings import Findings, Names
@@ -147,7 +147,10 @@ class RegressionResult(TestResult):
         if self.assumed == Assumed.SERIAL:
             assumed = f"rows in a series, whose noise may be correlated {reach}"
         pvalue = np.asarray(self.independent_pvalue)
-        return [f"Assumed: {assumed}{variance}.", f"For independent rows, p would be {pvalue:.3g}."]
+        independent = f"For independent rows, p would be {pvalue:.3g}."
+        if rejects(pvalue, LEVEL) and not self.rejects():
+            independent += ' If you know that they are, set dependence to "independent".'
+        return [f"Assumed: {assumed}{variance}.", independent]
 
     def _entries(self) -> dict[str, Any]:
         return super()._entries() | {"dependence": self.dependence, "covariates": self.covariates}

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jdistest.core.execution import AnyArray, matmul, primitive, stop_gradient, xp
+from jdistest.core.execution import AnyArray, matmul, primitive, segment_sum, stop_gradient, xp
 from jdistest.core.sorting import sort
 from jdistest.kernels.spectrum import shrinkage
 
@@ -75,7 +75,25 @@ class Cycle(NamedTuple):
 
 def autocorrelation_score(series: AnyArray) -> AnyArray:
     """The larger z-score of the first lag, and of the first four together, for any variances."""
-    products = [series[lag:] * series[:-lag] for lag in range(1, min(5, len(series)))]
+    return _strongest_lag([series[lag:] * series[:-lag] for lag in range(1, min(5, len(series)))])
+
+
+def score_within(series: AnyArray, runs: AnyArray) -> AnyArray:
+    """The same within runs of rows, whatever their means."""
+    sizes, totals = (
+        xp.take(segment_sum(each, runs, len(runs)), runs) for each in (xp.ones_like(series), series)
+    )
+    centred = series - totals / sizes
+    bias = centred**2 / xp.maximum(2 * sizes - 2, 1)  # centring makes the products negative
+
+    def products(lag: int) -> AnyArray:
+        unbiased = centred[lag:] * centred[:-lag] + bias[lag:] + bias[:-lag]
+        return xp.where(runs[lag:] == runs[:-lag], unbiased, 0)
+
+    return _strongest_lag([products(lag) for lag in range(1, min(5, len(series)))])
+
+
+def _strongest_lag(products: list[AnyArray]) -> AnyArray:
     sums, squares = (
         xp.stack([f(each).sum() for each in products]) for f in (xp.positive, xp.square)
     )

@@ -10,6 +10,7 @@ from jdistest.core.checks import finite, numeric, require
 from jdistest.core.data import Counts, is_labelled, read_data
 from jdistest.core.execution import AnyArray, xp
 from jdistest.core.points import Points, read_columns
+from jdistest.core.tables import is_frame
 from jdistest.selection.densities import Model
 
 
@@ -25,7 +26,7 @@ def read_measurements(data: Any, models: Sequence[Model]) -> Measurements:
     weights, valid = None, np.True_
     is_marked = isinstance(data, Points)
     data = data.array if is_marked else data
-    if hasattr(data, "columns"):
+    if is_frame(data):
         values, is_marked = _table(data), True
     elif isinstance(data, Counts | Mapping) or (is_labelled(data) and not is_marked):
         seen = read_data(data)

@@ -90,6 +90,8 @@ class Selection(Result):
             if self.survivors is None
             else self._tournament_guarantee(confidence)
         )
+        if self.survivors is None and 2 * self.sampling_error >= 1:
+            guarantee = f"{self.sample_size:,.0f} draws are too few for any guarantee."
         numbers = (
             f"On the events that tell the hypotheses apart, it differs from the data by at most "
             f"{self.score:.3g} ({self.sample_size:,.0f} draws, sampling error "

@@ -43,8 +43,10 @@ from jdistest.core.results import (
 from jdistest.core.samplers import Urn, key_for
 from jdistest.core.sorting import take_along, to_front
 from jdistest.core.subsets import count_before, random_subset
+from jdistest.core.tables import is_frame
 from jdistest.distance.tolerant import TolerantResult, tolerant_closeness
 from jdistest.two_sample import order
+from jdistest.two_sample.obstacles import obstacle
 
 if TYPE_CHECKING:
     from jdistest.kernels.families import Kernel
@@ -179,6 +181,9 @@ def closeness_test(
     pooled, plan = _prepare(pair, n_resamples, ordered=ordered, samples=(data, other))
     departures = DEPARTURES + (ORDER,) * ordered
     result = permutation_test(_examine, key, pooled, departures, plan, n_resamples)
+    sizes = xp.stack([pair.first.sum(axis=-1), pair.second.sum(axis=-1)], axis=-1)
+    margins, names = (pair.first + pair.second, sizes), ("the pooled sample", "")
+    result = replace(result, obstacle=obstacle(margins, (ordered, True), names))
     hypothesis = "the two samples come from the same distribution"
     return result.worded("Closeness test", hypothesis, labels=labels, novelty=NOVELTY)
 
@@ -186,7 +191,7 @@ def closeness_test(
 def are_measured(**samples: Any) -> bool:
     """Whether any is ``Points`` or a table, or if none is counted, fractional numbers that seldom
     repeat. Traced floats cannot be looked at, and are taken for measurements."""
-    if any(isinstance(each, Points) or hasattr(each, "columns") for each in samples.values()):
+    if any(isinstance(each, Points) or is_frame(each) for each in samples.values()):
         return True
     if any(isinstance(each, Counts | Mapping) for each in samples.values()):
         return False

@@ -15,6 +15,7 @@ from jdistest.core.execution import AnyArray, static, xp
 from jdistest.core.numerics import deviance, fits_an_integer
 from jdistest.core.results import KINDS, Explanation, explain
 from jdistest.core.samplers import Urn
+from jdistest.core.tables import is_frame
 
 N_SEARCHED = 32  # the largest rows and columns, whose empty cells are looked at too
 
@@ -116,7 +117,7 @@ def _table(table: Any) -> tuple[list[Observed], Observed]:
         kept = np.flatnonzero(array.reshape(-1, height * width).any(axis=0))
         weighted = replace(weighted, symbols=kept, weights=np.asarray(weighted.weights)[..., kept])
     row, column = np.divmod(kept, width)
-    if hasattr(table, "columns") and hasattr(table, "index"):  # a pandas crosstab
+    if is_frame(table) and hasattr(table, "index"):  # a pandas crosstab
         _refuse_margins(table, array)
         row, column = key_array("x", table.index)[row], key_array("x", table.columns)[column]
     return [_side(row), _side(column)], weighted
@@ -176,7 +177,7 @@ def associations(crosstab: Crosstab) -> Associations:
     excess, mean = urn.excess(count), urn.mean()
     stands_out = listed & (mean > 0) & (abs(excess) > 1e-6 * urn.smallest().mean())
     score = jnp.where(stands_out, jnp.sign(excess) * deviance(excess, mean), 0)
-    found = explain(count, mean, novel=jnp.zeros_like(listed), score=score)
+    found = explain(count, mean, score=score)
 
     kinds, partners = {}, {}
     for kind in KINDS:

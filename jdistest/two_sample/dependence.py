@@ -29,6 +29,7 @@ from jdistest.kernels.families import Kernel
 from jdistest.kernels.spectrum import Spectrum
 from jdistest.kernels.views import Family
 from jdistest.two_sample import measurements, search
+from jdistest.two_sample.obstacles import constant_side, too_few
 from jdistest.two_sample.regions import (
     Intervals,
     MeasuredResult,
@@ -44,7 +45,6 @@ KERNEL = Departure("kernel", "the kernels see a dependence")
 SHARES = {PAIR: 0.6, JOINT: 0.4, KERNEL: 1.0}
 MAX_BLOCKS = 48
 WIDTH, MAX_WIDTH = 16, 64  # directions of a column, and of a factor with many levels
-MAX_DETAILED = 64  # columns; of more, each shows only its location and spread
 SCORES, MAX_SCORES = 2**11, 2**14  # of all pairs of columns: as a rule, and with one for each pair
 N_EDGES = 13  # quantiles, between which regions are sought
 
@@ -89,7 +89,7 @@ def relate(x: Any, y: Any, kernel: Any, key: jax.Array, n_resamples: int) -> Mea
         origins,
         method="Independence test",
         hypothesis="the two variables are independent",
-        least_pvalue=1 / math.factorial(min(n, 20)),
+        obstacle=constant_side(sides, "xy") or too_few(math.factorial(min(n, 20))),
     )
 
 
@@ -154,7 +154,8 @@ def _products(
     """Each column with each column, and all with all; or just the user's kernels."""
     counts = [len(each) for each in levels]
     most = [
-        min(max(WIDTH, *each), MAX_WIDTH) if len(each) <= MAX_DETAILED else 2 for each in levels
+        min(max(WIDTH, *each), MAX_WIDTH) if len(each) <= search.MAX_DETAILED else 2
+        for each in levels
     ]
     widths, n_pairs = _affordable(most, counts), math.prod(counts)
     is_default = all(kernel is None for kernel in kernels)

@@ -33,6 +33,7 @@ from jdistest.kernels.features import GROUPS
 from jdistest.kernels.spectrum import Groups, Spectrum
 from jdistest.kernels.views import N_BUMPS, Family, Search, build_views
 from jdistest.two_sample import measurements, search
+from jdistest.two_sample.obstacles import too_few
 from jdistest.two_sample.regions import (
     Intervals,
     MeasuredResult,
@@ -52,7 +53,6 @@ KERNEL = Departure("kernel", "the kernel tells the samples apart")
 SHARES = {COLUMN: 0.45, RADIUS: 0.05, PAIR: 0.12, JOINT: 0.38}
 LOCATION, SPREAD, BUMPS, OTHERS = 0.25, 0.2, 0.4, 0.15
 BY_DENSITY = 0.75  # of the bumps' share; the rest is spread evenly
-MAX_DETAILED = 64  # columns; of more, each shows only its location and spread
 N_COSINES = 32
 DENSE_ROWS = 512  # up to here the user's kernel is decomposed in full
 LEAST_GROUPS = 32  # of the smaller sample
@@ -86,7 +86,7 @@ def compare(data: Any, other: Any, kernel: Any, key: jax.Array, n_resamples: int
         origins,
         method="Closeness test",
         hypothesis="the two samples come from the same distribution",
-        least_pvalue=(1 + (m == other_m)) / math.comb(m + other_m, min(m, other_m, 8)),
+        obstacle=too_few(math.comb(m + other_m, min(m, other_m, 8)) // (1 + (m == other_m))),
     )
 
 
@@ -154,7 +154,9 @@ def _default_views(
 ) -> tuple[dict[Departure, int], list[Family], list[AnyArray], Spectrum | None]:
     """How many views each departure has, the families, their groups' scores, and any spectrum."""
     d, n, is_factor = len(levels), sum(map(len, samples)), tuple(map(bool, levels))
-    position, score = measurements.coordinates(samples, is_factor, positions=d <= MAX_DETAILED)
+    position, score = measurements.coordinates(
+        samples, is_factor, positions=d <= search.MAX_DETAILED
+    )
     share = smaller / n
     label_kurtosis = max(1 / (share * (1 - share)) - 6, 0)
     radius = []  # its position and score, if there are columns to join

@@ -1,6 +1,7 @@
 """Are two variables independent? Exact, by pairing them at random."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 import jax
@@ -16,6 +17,7 @@ from jdistest.core.numerics import resized
 from jdistest.core.points import Points, require_aligned
 from jdistest.core.results import Departure, JointResult
 from jdistest.core.samplers import key_for
+from jdistest.core.tables import is_frame
 from jdistest.two_sample import order
 from jdistest.two_sample.closeness import are_measured, have_order
 from jdistest.two_sample.crosstab import (
@@ -25,6 +27,7 @@ from jdistest.two_sample.crosstab import (
     associations,
     read_crosstab,
 )
+from jdistest.two_sample.obstacles import obstacle
 from jdistest.two_sample.pairings import Pairings, Plan, fills_table
 
 if TYPE_CHECKING:
@@ -116,7 +119,8 @@ def independence_test(
     paired = {"x": x, "y": y, "counts": counts}
     require_aligned(**{k: v.array if isinstance(v, Points) else v for k, v in paired.items()})
     # Two columns are samples under any index. Two results of value_counts() share their name.
-    if y is not None and getattr(x, "name", None) != getattr(y, "name", None):
+    names = [None if is_frame(each) else getattr(each, "name", None) for each in (x, y)]
+    if y is not None and names[0] != names[1]:
         x, y = (v.reset_index(drop=True) if hasattr(v, "reset_index") else v for v in (x, y))
     is_marked = kernel is not None or any(isinstance(each, Points) for each in (x, y))
     if y is not None and counts is None and (is_marked or are_measured(x=x, y=y)):
@@ -140,6 +144,7 @@ def independence_test(
     departures = DEPARTURES + (ORDER,) * any(ordered)
     result = permutation_test(_examine, key, crosstab, departures, plan, n_resamples)
     naming = {"labels": extent.labels[0], "partner_labels": extent.labels[1]}
+    result = replace(result, obstacle=obstacle(crosstab.table[3:], ordered, ("x", "y")))
     return result.worded("Independence test", "the two variables are independent", **naming)
 
 
@@ -158,7 +163,7 @@ def _plan_for_these(crosstab: Crosstab, n_resamples: int) -> tuple[Crosstab, Pla
     height, width = np.asarray(height), np.asarray(width)
     is_dense = fills_table(draws, height, width)
     work = np.where(is_dense, height * width, draws)
-    require_affordable(work * (1 + is_dense * np.minimum(height, width) // 100), n_resamples)
+    require_affordable(work, n_resamples)
     size = coarse_bucket(int(work.max()), 16)
     plan = Plan(
         n_cells=size if is_dense.any() else 0,

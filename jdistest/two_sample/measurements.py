@@ -12,6 +12,7 @@ from jdistest.core.domains import common_batch
 from jdistest.core.execution import AnyArray, to_numpy, xp
 from jdistest.core.numerics import as_float, float_dtype
 from jdistest.core.points import Column, Columns, Points, read_columns
+from jdistest.core.tables import is_frame
 from jdistest.kernels.basis import positions_and_scores
 
 LEAST_ROWS = 3
@@ -36,7 +37,7 @@ def read_table(name: str, data: Any) -> Columns:
         )
     if isinstance(data, Points):
         data = data.array
-    elif not hasattr(data, "columns") and np.ndim(data) > 1:
+    elif not is_frame(data) and np.ndim(data) > 1:
         data = numeric(name, data)
         if not np.issubdtype(data.dtype, np.integer) and data.dtype != bool:
             raise ValueError(
@@ -56,7 +57,9 @@ def read_samples(data: Any, other: Any) -> list[Columns]:
     """Two tables with the same columns, in one order and with one set of levels."""
     first, second = read_table("data", data), read_table("other", other)
     names = [[each.name for each in table.columns] for table in (first, second)]
-    both_named = all(hasattr(getattr(each, "array", each), "columns") for each in (data, other))
+    both_named = all(
+        is_frame(each.array if isinstance(each, Points) else each) for each in (data, other)
+    )
     if both_named and set(names[0]) != set(names[1]):
         odd = sorted(set(names[0]) ^ set(names[1]))
         raise ValueError(f"only one of data and other has the columns {odd}; give both the same.")

@@ -1,6 +1,6 @@
 """The independence test's null for labels: random tables with the data's margins.
 
-A full table is drawn cell by cell, and a sparse one by shuffling its second column. The statistics
+A full table is drawn as its counts, and a sparse one by shuffling its second column. The statistics
 are USP, G, the worst cell's deviance, any order, and last half the L1 distance from independence.
 """
 

@@ -169,22 +169,12 @@ class MeasuredResult(JointResult):
     column_pvalues: jax.Array | None
     columns: tuple[str, ...] = static(default=())
     leading_columns: jax.Array = hidden()  # the two that show the most, for wording and plots
-    least_pvalue: float = static(default=0.0, hidden=True)  # that so few rows allow
 
     def named(self, columns: tuple[Column, ...], origins: tuple[float, ...], **words: Any) -> Self:
         """Attach words and names. Do it outside ``jit``, where new ones compile nothing."""
         regions = replace(self.explanation, columns=columns, origins=origins)
         names = tuple(each.name for each in columns)
         return replace(self, explanation=regions, columns=names, **words)
-
-    def can_reject(self, level: float) -> bool:
-        return super().can_reject(level) and rejects(self.least_pvalue, level)
-
-    def describe(self) -> str:
-        if self.can_reject(LEVEL):
-            return super().describe()
-        numbers = super().describe().split("\n")[-1]
-        return f"No verdict: with so few rows, no test could reject at {LEVEL:.0%}.\n{numbers}"
 
     def details(self) -> list[str]:
         if not self.rejects():

@@ -42,6 +42,7 @@ from jdistest.two_sample.measurements import row_sums
 KERNEL_PATH = {1: 0.3, 4**3: 0.15, 4**5: 0.1, 4**7: 0.25, 4**8: 0.2}
 COLUMN_PATH = {1: 0.45, 2**5: 0.25, 2**9: 0.12, 2**13: 0.1, 2**17: 0.08}
 SQUARED_WIDTH = 0.25  # for each column
+MAX_DETAILED = 64  # columns; of more, each shows only its location and spread
 # A data set fills a CPU's block: batched factorisations, run side by side, can deadlock its pool.
 LEAST_CELLS = 2**18
 EMPTY = 1e-9  # the weight of a statistic with no directions, which must not tie with all the rest

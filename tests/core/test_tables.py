@@ -123,3 +123,12 @@ def test_estimators_take_labels_but_no_probabilities_or_measurements(rng, estima
         estimator(rng.normal(size=(2, 300)))
     stars = rng.integers(1, 11, 200)
     assert estimator(stars / 2).estimate == estimator(stars).estimate
+
+
+def test_labels_and_columns_may_be_named_like_attributes(rng):
+    counts = pd.Series({"columns": 5, "name": 7, "cdf": 4})
+    assert jd.identity_test(jd.Counts(counts), counts / 16, key=0).pvalue > 0.5
+    a, b = (pd.DataFrame(rng.normal([0, 5], size=(60, 2)), columns=["array", "name"]) for _ in "ab")
+    swapped = jd.closeness_test(a, b[["name", "array"]], key=0)
+    assert swapped.pvalue == jd.closeness_test(a, b, key=0).pvalue > 0.01
+    assert jd.independence_test(a, b["array"], key=0).pvalue > 0.01

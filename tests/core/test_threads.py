@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import jax
 import numpy as np
 import pytest
@@ -17,3 +20,15 @@ def test_pieces_give_the_whole_batch_in_the_callers_precision(rng, precision, sh
     found = map_pieces(jax.jit(scaled), precision(-2), batch, shape, 2**16)
     np.testing.assert_array_equal(found["sorted"], np.sort(-2 * batch), strict=True)
     assert found["total"].shape == shape
+
+
+OUTLIVING = """
+import threading, time
+from jdistest.core.threads import map_threads
+threading.Thread(target=lambda: (time.sleep(0.3), print(map_threads(abs, [-1, -2], 2)))).start()
+"""
+
+
+def test_a_thread_that_outlives_the_main_one_does_its_own_work():
+    done = subprocess.run([sys.executable, "-c", OUTLIVING], capture_output=True, check=True)
+    assert done.stdout.strip() == b"[1, 2]"

@@ -128,3 +128,8 @@ def test_gradients_through_the_estimators_are_zero():
 
     slopes = jax.grad(total, (0, 1))(np.array([40.0, 1, 3, 0]), 0.01)
     assert np.append(*slopes).tolist() == [0] * 5
+
+
+def test_singletons_that_belie_min_mass_leave_the_support_open():
+    assert jd.support_size({"a": 5000, "b": 4000}, min_mass=0.01).upper == 2
+    assert jd.support_size({"a": 5000, "b": 4000, "c": 1}, min_mass=0.01).upper == 100

@@ -179,3 +179,14 @@ def test_a_table_is_a_reference_too():
 def test_an_ambiguous_table_is_refused(data, table, message):
     with pytest.raises(ValueError, match=message):
         align_all(read_data(data), table)
+
+
+def test_numbers_that_may_start_at_one_get_a_hint(rng):
+    result = jd.uniformity_test(rng.integers(1, 6, 100), domain_size=6, key=0)
+    assert "if they start at 1" in result.describe()
+
+
+def test_traced_words_of_32_bits_need_x64():
+    test = jax.jit(lambda words: jd.uniformity_test(words, domain_size=2**32, key=0))
+    with pytest.raises(ValueError, match="outside jit"):
+        test(np.arange(9, dtype=np.uint32))

@@ -1,0 +1,39 @@
+"""When no permutation of the data could have been evidence, say why."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from jdistest.core.execution import AnyArray, is_traced
+from jdistest.core.results import LEVEL
+
+
+def too_few(n_orders: int) -> str:
+    """If the data can be arranged in only so many ways."""
+    return "there are so few observations" * (n_orders * LEVEL < 1)
+
+
+def obstacle(margins: Sequence[AnyArray], ordered: Sequence[bool], names: Sequence[str]) -> str:
+    """What keeps one concrete table with these two margins from rejecting, if anything does."""
+    if is_traced(margins) or margins[0].ndim > 1:
+        return ""
+    for totals, has_order, name in zip(margins, ordered, names, strict=True):
+        totals = totals[totals > 0]
+        if len(totals) == 1:
+            return f"{name} never varies"
+        if totals.max() == 1 and not has_order:
+            return f"no value of {name} occurs twice"
+        if (size := int(totals.sum())) * LEVEL < 1:
+            n_orders = math.factorial(size) // math.prod(map(math.factorial, totals.tolist()))
+            if reason := too_few(n_orders):
+                return f"{reason} (if they are counts, wrap them in jdistest.Counts)"
+    return ""
+
+
+def constant_side(sides: Sequence[AnyArray], names: Sequence[str]) -> str:
+    """The same for measurements ``(rows, columns)``."""
+    for values, name in zip(sides, names, strict=True):
+        if isinstance(values, np.ndarray) and values.ndim == 2 and (values == values[0]).all():
+            return f"{name} never varies"
+    return ""

@@ -1,0 +1,97 @@
+"""The regression test on tables as people list them: by group, as panels, and in clusters."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.signal import lfilter
+
+import jdistest as jd
+from scripts.calibrations.models import Case, Rng, rate
+
+
+def _autoregression(rng: Rng, root: float, *shape: int) -> np.ndarray:
+    noise = rng.normal(size=(*shape[:-1], shape[-1] + 40))
+    return lfilter([1], [1, -root], noise)[..., 40:].ravel()
+
+
+def one_way(
+    rng: Rng, groups: int, size: int, effects: float = 0, drift: float = 0, is_factor: bool = True
+) -> dict[str, Any]:
+    """One group after another, with normal ``effects`` and noise that has an AR(1) ``drift``."""
+    group = np.repeat(np.arange(groups), size)
+    y = effects * rng.normal(size=groups)[group] + _autoregression(rng, drift, len(group))
+    return {"x": rng.permutation(groups).astype(str)[group] if is_factor else 2.0**group, "y": y}
+
+
+def panel(
+    rng: Rng,
+    units: int = 10,
+    times: int = 30,
+    time: str = "date",
+    by_time: bool = False,
+    cycle: float = 0,
+) -> dict[str, Any]:
+    """In each unit, x and y are unrelated AR(1) series of 0.8."""
+    table = pd.DataFrame({name: _autoregression(rng, 0.8, units, times) for name in "xy"})
+    table["year"] = np.tile(1800 + np.arange(times), units)
+    table["date"] = pd.to_datetime(table.year.astype(str))
+    table["y"] += cycle * np.cos(table.year / 5)
+    table = table.sort_values("year", kind="stable") if by_time else table
+    if time == "index":
+        table = table.set_index("date")
+    return {"x": table[["x"] if time == "index" else [time, "x"]], "y": table.y, "null": "linear"}
+
+
+def ranked_within_years(rng: Rng) -> dict[str, Any]:
+    return {
+        "x": np.repeat(np.arange(1990, 2020), 10),
+        "y": np.sort(rng.normal(size=(30, 10))).ravel(),
+    }
+
+
+def skewed_clusters(rng: Rng, is_binary: bool) -> dict[str, Any]:
+    x, groups = rng.normal(size=500), np.arange(500) // 5
+    if is_binary:
+        return {"x": x, "y": rng.random(500) < 0.03, "null": "linear", "groups": groups}
+    y = np.exp(x / 2) * rng.gamma(0.3, size=500) + 1e-20
+    return {"x": x, "y": y, "null": jd.GLM("gamma"), "groups": groups}
+
+
+def calibration_curve(rng: Rng, power: float = 1) -> dict[str, Any]:
+    """Eight standards, three times each, with noise in proportion to a ``power`` of x."""
+    x = np.repeat([1.0, 2, 5, 10, 20, 50, 100, 200], 3)
+    return {"x": x, "y": x + 0.05 * x**power * rng.normal(size=24), "null": "linear"}
+
+
+NULLS: dict[str, Case] = {
+    "a panel by unit, with dates": panel,
+    "a panel by time, with dates": partial(panel, by_time=True),
+    "a panel by time, with years": partial(panel, time="year", by_time=True),
+    "a panel by time, with a date index": partial(panel, time="index", by_time=True),
+    "each year's rows sorted by y": ranked_within_years,
+    "8 groups of 40, AR(1) of 0.5": partial(one_way, groups=8, size=40, drift=0.5),
+    "100 clusters, events of chance 0.03, linear null": partial(skewed_clusters, is_binary=True),
+    "100 clusters, gamma noise of shape 0.3": partial(skewed_clusters, is_binary=False),
+    "8 standards, 3 times each, sd in proportion to x": calibration_curve,
+}
+# Too few rows in each group to show that the noise drifts.
+CONFOUNDED: dict[str, Case] = {
+    f"6 groups of {size}, AR(1) of 0.5": partial(one_way, groups=6, size=size, drift=0.5)
+    for size in (5, 10)
+}
+SIGNALS: dict[str, Case] = {
+    "20 groups of 10, effects of sd 1": partial(one_way, groups=20, size=10, effects=1),
+    "6 doses of 10, effects of sd 4": partial(
+        one_way, groups=6, size=10, effects=4, is_factor=False
+    ),
+    "a panel by time, with a cycle of 1.5": partial(panel, by_time=True, cycle=1.5),
+}
+
+
+def rates(replicates: int = 500) -> Iterator[str]:
+    """Rejection rates at 0.05, of nulls and then of departures; 500 replicates."""
+    for name, case in (NULLS | CONFOUNDED | SIGNALS).items():
+        yield f"| {name} | {rate(case, replicates, n_resamples=199):.3f} |"
