@@ -21,7 +21,7 @@ def from_table(table: Table, column: str) -> dict[str, Any]:
     if not names:
         raise ValueError("it needs a column of labels and a column of probabilities.")
     masses = [table.numbers(name).fill_null(0) for name in names]
-    rows = table.complete([table.labels(key), *masses])
+    rows = table.complete([table.typed(key), *masses])
     if (repeated := rows["0"].is_duplicated()).any():
         raise ValueError(f"the label {rows['0'].filter(repeated)[0]!r} has two rows.")
     labels = [as_label(label) for label in rows["0"]]

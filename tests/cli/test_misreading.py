@@ -134,7 +134,7 @@ def test_probabilities_may_halve(save):
 def test_numbers_are_labels_by_value(save):
     spellings = "1E5 1 1.0 1.00 1.000000000000000000e+00 1e+05 100000 -0.0 0 .5 0.50 007 7 ７ −2 NA"
     tally = inputs().tally(save(lines(f"v {spellings}")), "v", None)
-    assert tally == {1: 4, 100_000: 2, 0: 2, 0.5: 2, "007": 1, 7: 2, -2: 1, "1E5": 1, "NA": 1}
+    assert tally == {1: 4, 100_000: 2, 0: 2, 0.5: 2, "007": 1, 7: 2, -2: 1, "1E5": 1}
     assert inputs().tally(save(lines("v;n 1,0;3 2,5;4 1;2")), "v", "n") == {1: 5, 2.5: 4}
 
 

@@ -159,7 +159,7 @@ def test_a_label_may_equal_its_columns_name(save, above):
 
 def test_floats_are_one_label_however_they_were_saved(save):
     tally = Inputs(Reading()).tally(save("v\n1.0\n2.5\nNA\n"), "v", None)
-    assert tally == {1: 1, 2.5: 1, "NA": 1}
+    assert tally == {1: 1, 2.5: 1}
     with pytest.raises(ValueError, match="'TRUE' and the other 'True'"):
         Inputs(Reading()).tally_against(save("v\nTRUE\n"), "v", None, [{"True": 1.0}])
 
@@ -215,6 +215,24 @@ def test_missing_values_are_dropped_and_counted(save):
         "Dropped 3 of 5 rows: 'x' is NA in 1 (first in row 5); "
         "'y' is empty or nan in 2 (first in row 3)."
     ]
+
+
+@pytest.mark.parametrize("word", ["NA", "#N/A", "nan", "NULL", "None"])
+@pytest.mark.parametrize("values", [("1", "6"), ("-0,5", "2,5"), ("02/01/2024", "03/01/2024")])
+def test_a_missing_word_among_numbers_or_dates_is_no_label(save, word, values):
+    path = save("v;land\n{};NA\n{};ZA\n{};ZA\n".format(*values, word))
+    inputs = Inputs(Reading())
+    assert len(inputs.tally(path, "v", None)) == 2
+    assert inputs.pairs(path, "land", "v", None)[0].tolist() == ["NA", "ZA"]
+    assert inputs.columns(path, ["v", "land"], text=["v"])["land"].to_list() == ["NA", "ZA"]
+    assert inputs.dropped == [f"Dropped 1 of 3 rows: 'v' is {word} in 1 (first in row 4)."] * 3
+
+
+def test_a_missing_word_is_a_label_if_the_reference_lists_it(save):
+    inputs = Inputs(Reading())
+    reference = inputs.reference(str(save("v,p\nnone,0.25\n1,0.75\n")), "v")
+    tally = inputs.tally_against(save("v\nnone\n1\nNA\n"), "v", None, [reference])
+    assert (reference, tally) == ({"none": 0.25, 1: 0.75}, {"none": 1, 1: 1})
 
 
 def test_one_column_keeps_its_commas_and_its_labels(save):

@@ -6,7 +6,8 @@ from typing import Any
 
 import polars as pl
 
-MISSING = "(?i)^(na|#?n/a|nan|null|none)$"  # in numbers and dates, not in labels
+MISSING = "(?i)^(na|#?n/a|nan|null|none)$"  # among numbers and dates, not among words
+NUMBER = r"^[-+−]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?$"  # in any style
 DATE_FORMATS = [
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y", "%Y-%m", "%b %Y", "%b %d, %Y"),
     *(f"%{a}{mark}%{b}{mark}%{year}" for a, b in ("dm", "md") for mark in "/-" for year in "Yy"),
@@ -46,7 +47,7 @@ def to_values(cells: pl.Series, dates: str | None, decimal: str | None, likely: 
     if (times := to_dates(cells, dates)) is not None:
         return times
     text = _without_missing(cells.drop_nulls().gather_every(len(cells) // 10**5 + 1)).drop_nulls()
-    plain = text.str.contains(r"^[-+−]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?$").sum()
+    plain = text.str.contains(NUMBER).sum()
     if 2 * max(plain, text.filter(text.str.contains(r"^\W*\d")).n_unique()) > len(text):
         return to_numbers(cells, decimal, likely)
     return to_labels(cells, decimal or likely, None)
@@ -139,6 +140,20 @@ def _read_dates(text: pl.Series, day_format: str) -> pl.Series:
 def _without_missing(cells: pl.Series) -> pl.Series:
     text = cells.cast(pl.String)
     return text.set(text.str.contains(MISSING), None)
+
+
+def missing_words(labels: pl.Series, date_format: str | None) -> list[str]:
+    """The labels such as NA, if all others are numbers or dates. Among words it may be Namibia."""
+    distinct = labels.drop_nulls().unique()
+    words = distinct.str.contains(MISSING)
+    if not words.any() or words.all():
+        return []
+    others = distinct.filter(~words)
+    days = [date_format] if date_format else DATE_FORMATS
+    are_values = others.str.contains(NUMBER).all() or any(
+        not any(_read_dates(part, day).has_nulls() for part in (others[:1], others)) for day in days
+    )
+    return distinct.filter(words).to_list() if are_values else []
 
 
 def to_labels(cells: pl.Series, decimal: str | None, listed: Collection | None) -> pl.Series:

@@ -77,7 +77,14 @@ class Table:
         self._likely = cells.likely_decimal(self.head, grid.separator)
 
     def labels(self, name: str, *, listed: Collection[Any] | None = None) -> pl.Series:
-        """Labels as typed. One such as "10+" must be ``listed``, or it would be impossible."""
+        """Labels, null where missing. If there is a list, one such as "10+" must be ``listed``, or
+        it would be impossible; and one that is listed is never missing."""
+        labels = self.typed(name, listed)
+        words = set(cells.missing_words(labels, self._reading.date_format)).difference(listed or ())
+        return labels.set(labels.is_in(list(words)), None) if words else labels
+
+    def typed(self, name: str, listed: Collection[Any] | None = None) -> pl.Series:
+        """Labels of which only the empty ones are missing."""
         return self._read(name, cells.to_labels, self._reading.decimal or self._likely, listed)
 
     def numbers(self, name: str) -> pl.Series:
