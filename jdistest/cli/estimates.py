@@ -103,14 +103,14 @@ def distance(
     Example: jdistest estimate distance examples/data/doctor_visits.csv --column visits
     --count-column people --reference 'geom(0.26, -1)'
     """
-    from jdistest.cli.labels import require_labels
+    from jdistest.cli.labels import are_measurements, require_labels
 
     second_sample = other, other_column, other_count_column, by
     if (reference is None) != any(second_sample):
         raise ValueError("give either --reference or a second sample (--other or --by).")
     if reference is None:
         data, second, names = two_samples(run.inputs, file, column, count_column, *second_sample)
-        if count_column is None:
+        if not (count_column or other_count_column) and are_measurements(second):
             require_labels(data, column)
         result = jd.tv_distance(data, other=second, key=run.seed)
         advice = (

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import IO, Any
@@ -13,6 +14,7 @@ import polars as pl
 
 from jdistest.cli.distributions import SCIPY_CALL, from_call, from_table, is_prose
 from jdistest.cli.labels import (
+    are_measurements,
     as_label,
     label_array,
     near_twins,
@@ -162,15 +164,26 @@ class Inputs:
                 frames.append(_repeated(frame, rows[:, -1]) if count_column else frame)
         return frames
 
-    def holds_measurements(self, path: Path, column: str, *beside: str | None) -> bool:
-        """Whether a column has fractional numbers or dates, most of which occur once.
-
-        The table is found as if the columns ``beside`` it were read too."""
-        with suppress(ValueError), self._open(path, [column, *filter(None, beside)]) as table:
-            values = table.values(column).drop_nulls()
-            fractional = values.dtype.is_float() and (values != values.floor()).any()
-            is_measure = fractional or values.dtype.is_temporal()
-            return is_measure and 2 * values.is_unique().sum() > len(values)
+    def holds_measurements(
+        self,
+        path: Path,
+        column: str,
+        beside: Sequence[str] = (),
+        *,
+        paired: str | None = None,
+        by: str | None = None,
+    ) -> bool:
+        """Whether a column does, in the rows that have a ``paired`` value or in a group ``by``
+        another column. The table is found as if the columns ``beside`` it were read too."""
+        partner = by or paired or column
+        with suppress(ValueError), self._open(path, [column, partner, *beside]) as table:
+            if (values := table.values(column)).dtype == pl.String:
+                return False
+            labels = values if partner == column else table.labels(partner)
+            rows = pl.DataFrame({"value": values, "partner": labels}).drop_nulls()
+            # A third group is refused later.
+            samples = [group for _, group in islice(rows.group_by("partner"), 2)] if by else [rows]
+            return any(are_measurements(each["value"]) for each in samples if len(each))
         return False  # it is read as labels, which reports any fault
 
     def distributions(self, source: str, column: str) -> dict[str, Any]:

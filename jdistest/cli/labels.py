@@ -29,11 +29,28 @@ def require_few_labels(count: int, column: str) -> None:
         raise ValueError(f"{column!r} has {count:,} distinct values; the limit is {MAX_LABELS:,}.")
 
 
+def are_measurements(sample: pl.Series | dict[Any, int]) -> bool:
+    """The library's rule, for a column or a tally of observations. Dates count as fractional."""
+    from jdistest.core import data
+    from jdistest.core.points import looks_measured
+
+    if isinstance(sample, dict):
+        numbers = {label: count for label, count in sample.items() if not isinstance(label, str)}
+        if 2 * sum(numbers.values()) <= sum(sample.values()):  # a few words, as "<0.1", may stray
+            return False
+        values = np.repeat(data.label_array("data", list(numbers)), list(numbers.values()))
+    elif sample.dtype.is_temporal():
+        values = sample.to_physical().to_numpy().astype(float)
+    elif sample.dtype.is_numeric():
+        values = data.label_array("data", sample.to_numpy())
+    else:
+        return False
+    return looks_measured(data.Observed(values, None, np.array(True), positional=False))
+
+
 def require_labels(tally: dict[Any, int], column: str) -> dict[Any, int]:
-    """Refuse a tally of fractional numbers that seldom repeat, where only labels make sense."""
-    is_fractional = any(isinstance(label, float) for label in tally)
-    alone = sum(count == 1 and not isinstance(label, str) for label, count in tally.items())
-    if is_fractional and 2 * alone > sum(tally.values()):
+    """Refuse measurements where only labels make sense."""
+    if are_measurements(tally):
         raise ValueError(
             f"{column!r} looks like measurements, as its fractional values seldom repeat, but this "
             "command is for labels. Round or bin the values first; or if each is a label, give a "

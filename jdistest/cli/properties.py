@@ -1,6 +1,7 @@
 """``jdistest test ...``."""
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option, Typer
@@ -148,8 +149,9 @@ def independence(
     Example: jdistest test independence examples/data/titanic.csv --x class --y survived
     --count-column people
     """
-    measured_columns = (run.inputs.holds_measurements(file, n, *x, *y, count_column) for n in x + y)
-    if x[1:] or y[1:] or any(measured_columns):
+    holds = partial(run.inputs.holds_measurements, file)
+    measured_sides = (holds(one[0], paired=two[0]) for one, two in ((x, y), (y, x)))
+    if x[1:] or y[1:] or (count_column is None and any(measured_sides)):
         rows = run.inputs.columns(file, x + y, count_column=count_column)
         sides = [jd.Points(rows[list(dict.fromkeys(names))]) for names in (x, y)]
         measured = jd.independence_test(sides[0], sides[1], key=run.seed, n_resamples=n_resamples)

@@ -26,8 +26,8 @@ def two_samples(
 ) -> Samples:
     """Two samples: from two files, two sets of columns, or the two groups of a column.
 
-    A name as ``column`` gives two tallies. So does a list of one name, unless that column holds
-    measurements; those, and several columns, give two data frames.
+    A name as ``column`` gives two tallies. So does a list of one name, unless either sample holds
+    measurements and neither has counts; those, and several columns, give two data frames.
     """
     from jdistest.cli.labels import require_one_spelling
 
@@ -39,8 +39,12 @@ def two_samples(
         )
     others = [other_column] if isinstance(other_column, str) else list(other_column or [])
     if not isinstance(column, str):
-        beside = [count_column, by] + [*others, other_count_column] * (other is None)
-        if len(column) > 1 or others[1:] or inputs.holds_measurements(file, column[0], *beside):
+        sides = [(file, column[0]), (other or file, [*others, *column][0])]
+        beside = [*column, *others] * (other is None)
+        measured = (
+            inputs.holds_measurements(*side, beside, by=by) for side in dict.fromkeys(sides)
+        )
+        if column[1:] or others[1:] or (not (count_column or other_count_column) and any(measured)):
             return _two_frames(
                 inputs, file, column, count_column, other, others, other_count_column, by
             )

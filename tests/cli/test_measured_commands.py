@@ -4,6 +4,11 @@ import numpy as np
 import polars as pl
 import pytest
 
+from jdistest.cli.inputs import Inputs
+from jdistest.cli.reader.table import Reading
+from jdistest.cli.samples import two_samples
+from jdistest.two_sample.closeness import are_measured
+
 
 @pytest.fixture
 def table(tmp_path, rng, monkeypatch):
@@ -63,3 +68,37 @@ def test_identity_takes_a_continuous_reference(fields):
 def test_what_needs_labels_refuses_measurements(line, message, command, table):
     status, _, err = command(f"test {line} trial.csv")
     assert status and message in " ".join(err.split())
+
+
+SHARED = np.arange(20) + 0.5  # each occurs once in a sample, but twice in the column
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [(SHARED, SHARED), (np.repeat([1.5, 2.5], 10), SHARED), (np.arange(20), np.arange(20) + 9)],
+    ids=["shared values", "only the second", "whole numbers"],
+)
+def test_measurements_are_recognised_as_in_python(first, second, tmp_path):
+    expected = are_measured(data=first, other=second)
+    pl.DataFrame({"a": first, "b": second}).write_csv(wide := tmp_path / "wide.csv")
+    pl.DataFrame({"a": second}).write_csv(other := tmp_path / "other.csv")
+    stacked = {"a": np.append(first, second), "g": np.repeat(["x", "y"], 20)}
+    pl.DataFrame(stacked).write_csv(long := tmp_path / "long.csv")
+    for file, *second_sample in [
+        (long, None, None, None, "g"),
+        (wide, None, ["b"], None, None),
+        (wide, other, None, None, None),
+    ]:
+        found = two_samples(Inputs(Reading()), file, ["a"], None, *second_sample)
+        assert isinstance(found.first, pl.DataFrame) == expected
+
+
+def test_a_frequency_table_holds_labels_as_in_python(tmp_path):
+    (path := tmp_path / "stars.csv").write_text("stars,old,new\n0.5,30,9\n1,8,20\n1.5,11,40\n")
+    found = two_samples(Inputs(Reading()), path, ["stars"], "old", None, None, "new", None)
+    assert isinstance(found.first, dict)
+
+
+def test_only_complete_pairs_show_whether_values_repeat(tmp_path):
+    (path := tmp_path / "pairs.csv").write_text("x,y\n0.5,1\n1.5,2\n0.5,NA\n1.5,NA\n")
+    assert Inputs(Reading()).holds_measurements(path, "x", paired="y")
