@@ -12,7 +12,7 @@ import numpy as np
 
 from jdistest.core.execution import is_traced
 from jdistest.simulate.programs import Program, reproducible_jit
-from jdistest.simulate.source import mentions, source_digest
+from jdistest.simulate.source import mentions, reads, source_digest
 from jdistest.simulate.staging import LEAST_CELLS, Staged, stage
 from jdistest.simulate.trial import Trial, keywords
 
@@ -195,11 +195,17 @@ def _drawing(trial: Trial) -> OnDevice | None:
     staged = _traced(trial.draw, lambda: stage(draw, trial.words))
     if staged is None or source_digest(layouts[0].leaves) != source_digest(layouts[1].leaves):
         return None
-    if not staged.varies and mentions(trial.draw, r"(?i)random|rng|rvs|seed"):  # not fixed data
+    if not staged.varies and _draws_without_key(trial.draw):
         raise ValueError(
             f"the scenario does not use key, so every replicate would be the same. {USE_RNG}"
         )
     return OnDevice(staged, layouts[0])
+
+
+def _draws_without_key(draw: Callable[..., Any]) -> bool:
+    """Unlike fixed data, or a scenario that needs no key in this cell, as where the noise is 0."""
+    has_use = reads(draw, "key") or reads(draw, "shared_key")
+    return not has_use and mentions(draw, r"(?i)random|rng|rvs|seed")
 
 
 def _traced(function: Callable[..., Any], trace: Callable[[], Staged]) -> Staged | None:

@@ -1,9 +1,12 @@
 """A digest of Python functions that JAX cannot trace: their code and all that it refers to."""
 
+import dis
 import hashlib
+import inspect
 import re
 import sys
 import sysconfig
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -33,6 +36,27 @@ def source_digest(value: Any) -> str:
 def mentions(value: Any, pattern: str) -> bool:
     """Whether a name or a string in a function, or in anything that it refers to, matches."""
     return any(isinstance(part, str) and re.search(pattern, part) for part in _parts(value, (), {}))
+
+
+def reads(value: Any, parameter: str) -> bool:
+    """Whether the user's functions behind ``value`` take this parameter, and each has a use for
+    it, if only on a branch."""
+    seen: dict[Any, Any] = {}
+    deque(_parts(value, (), seen), maxlen=0)
+    takers = [
+        code
+        for _, code in seen.values()
+        if isinstance(code, CodeType) and parameter in inspect.getargs(code).args
+    ]
+    return bool(takers) and all(parameter in _loaded(code) for code in takers)
+
+
+def _loaded(code: CodeType) -> Iterator[str]:
+    """The local names that are read, here or by an inner function."""
+    yield from code.co_cellvars
+    for step in dis.get_instructions(code):
+        if "LOAD_FAST" in step.opname:  # from Python 3.13, one step may name two
+            yield from step.argval if isinstance(step.argval, tuple) else [step.argval]
 
 
 def _parts(value: Any, names: tuple[str, ...], seen: dict[Any, Any]) -> Iterator[str | bytes]:

@@ -85,18 +85,37 @@ def test_a_procedure_that_draws_with_numpy_is_not_frozen():
 OWN = np.random.default_rng(0)
 
 
+def forgetful(key):
+    return np.random.default_rng(0).random(8)
+
+
 @pytest.mark.parametrize(
     ("scenario", "message"),
     [
         (lambda key, shift: OWN.random(8), "generator of its own"),
         (lambda key, shift: uniform(key, 8) + np.random.default_rng().random(), "of its own"),
         (lambda key, shift: np.random.default_rng(0).random(8), "does not use key"),
+        (lambda key, shift: forgetful(key) + shift, "does not use key"),
         (jax.jit(lambda key, shift: LEGACY.random(8) + shift), "does not use key"),
     ],
 )
 def test_draws_that_cannot_be_repeated_or_never_change_are_refused(scenario, message):
     with pytest.raises(ValueError, match=f"{message}.*rng"):
         run(small_study(scenario=scenario))
+
+
+def noisy(key, noise):
+    design = np.random.default_rng(0).random(8)
+    return design + noise * jax.random.normal(key, design.shape) if noise else design
+
+
+@pytest.mark.parametrize("levels", [[0, 1], [0]])
+def test_a_cell_may_have_no_noise(levels):
+    grid = {"noise": levels, "procedure": [in_jax, in_numpy]}
+    results = run(Study(scenario=noisy, grid=grid, replicates=20))
+    np.testing.assert_allclose(results["value"][:2], noisy(None, 0)[0], rtol=1e-5)
+    widths = results["value_upper"] - results["value_lower"]
+    np.testing.assert_array_equal(widths > 1e-5, results["noise"] > 0)
 
 
 def test_a_jax_procedure_keeps_its_batches_and_its_shared_null():
