@@ -1,6 +1,7 @@
 """Cells with a part that JAX cannot trace. That part runs in Python, one replicate at a time, and
 the other still runs in batches on the device."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -169,7 +170,7 @@ def place(trial: Trial) -> Staged | Hosted:
         if staged := _traced(trial.analyse, trial.stage):
             return staged
         return Hosted(trial, drawing=drawing)
-    with _global_generator_kept():
+    with _global_generator_kept(), _key_explained():
         first = jax.tree.map(_copied, trial.draw_on_host(0))
         if source_digest(first) != source_digest(jax.tree.map(_copied, trial.draw_on_host(0))):
             raise ValueError(
@@ -226,6 +227,18 @@ def _global_generator_kept() -> Iterator[None]:
         yield
     finally:
         np.random.set_state(state)  # noqa: NPY002
+
+
+@contextmanager
+def _key_explained() -> Iterator[None]:
+    """Say what to do where a JAX key was taken for NumPy's generator, or for its seed."""
+    try:
+        yield
+    except (AttributeError, TypeError, ValueError) as error:
+        is_about_key = re.search("PRNGKeyArray|key<fry>", str(error))
+        if is_about_key and re.search("(?i)no attribute|seed", str(error)):
+            raise ValueError(f"a JAX key was used as NumPy's generator. {USE_RNG}") from error
+        raise
 
 
 def _kind(leaf: Any) -> str:

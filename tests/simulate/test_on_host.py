@@ -252,3 +252,16 @@ def test_a_digest_follows_all_that_a_function_uses(change, monkeypatch):
 def test_power_with_numpy_or_scipy(alternative, test):
     found = jd.power(test, alternative, 20, key=0, n_replicates=400)
     assert found.estimate == pytest.approx(stats.norm.sf(1.645 - 0.3 * 20**0.5), abs=0.075)
+
+
+@pytest.mark.parametrize(
+    "alternative",
+    [
+        lambda gen, n: gen.normal(size=n),
+        lambda gen, n: stats.norm.rvs(size=n, random_state=gen),
+        lambda gen, n: np.random.default_rng(0).normal(size=n),
+    ],
+)
+def test_power_says_how_to_ask_for_numpys_generator(alternative):
+    with pytest.raises(ValueError, match="name a parameter rng"):
+        jd.power(in_jax, alternative, 20, key=0)
