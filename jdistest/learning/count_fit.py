@@ -190,10 +190,14 @@ class CountFit(Result):
         winner = f"{self.family} ({_in_words(self.params)}){cut}"
         apart = ", apart from some outliers" * bool(self.outliers)
         test = f"p = {self.pvalue:.3g} (approximate{', without the outliers' * bool(apart)})"
-        if not self.fits:
+        is_alone = self.ranking.families.shape[-1] == 1
+        if not self.fits and is_alone:
+            verdict = f"The {self.family} family does not fit. Its closest member is {winner}."
+        elif not self.fits:
             verdict = f"None of the families fits. The closest is {winner}."
         elif np.isnan(self.pvalue):
-            verdict = f"Best fit: {winner}, but so few draws cannot tell the families apart."
+            limit = "test it" if is_alone else "tell the families apart"
+            verdict = f"Best fit: {winner}, but so few draws cannot {limit}."
         else:
             verdict = f"Best fit: {winner}. No evidence at the {LEVEL:.0%} level against it{apart}."
         lines = [

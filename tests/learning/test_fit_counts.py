@@ -53,6 +53,12 @@ def test_doctor_visits_are_near_a_negative_binomial_that_does_not_fit():
     assert str(fit).startswith("None of the families fits")
 
 
+def test_the_verdict_on_one_family_speaks_of_no_others():
+    fit = jd.fit_counts(real_data("doctor_visits"), families="poisson")
+    assert str(fit).startswith("The poisson family does not fit.")
+    assert "families" not in str(jd.fit_counts([1, 2, 4], families="poisson"))
+
+
 @pytest.mark.parametrize("name", ["horse_kicks", "doctor_visits"])
 @pytest.mark.parametrize("stray", [50, 9999])
 def test_outliers_are_named_and_do_not_drag_the_fit(rng, name, stray):
