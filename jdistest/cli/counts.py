@@ -72,8 +72,12 @@ def fit(
 
     Example: jdistest fit examples/data/horse_kicks.csv --column deaths --count-column corps_years
     """
+    from jdistest.core.checks import one_of
+    from jdistest.learning.fit import FAMILY_NAMES
+
+    families = [one_of("--family", name, FAMILY_NAMES) for name in family or ()]
     data = run.inputs.tally_numbers(file, column, count_column)
-    result = jd.fit_counts(data, families=family or None, minimum=minimum)
+    result = jd.fit_counts(data, families=families or None, minimum=minimum)
     advice = "see where the fit and the data differ with --plot fit.png."
     if result.suggested_minimum:
         advice = f"try --minimum {result.suggested_minimum}."

@@ -16,6 +16,9 @@ app = Typer(
     no_args_is_help=True,
 )
 
+REFERENCE_HELP = (
+    "A table of labels and probabilities, or a discrete SciPy call such as 'poisson(0.6)'."
+)
 Method = Annotated[
     str | None, Option(help="A classical estimator to compare with, such as plug_in or wu_yang.")
 ]
@@ -92,7 +95,7 @@ def distance(
     file: options.File,
     column: options.Column,
     count_column: options.CountColumn = None,
-    reference: Annotated[str | None, Option(help=options.REFERENCE_HELP)] = None,
+    reference: Annotated[str | None, Option(help=REFERENCE_HELP)] = None,
     other: options.Other = None,
     other_column: options.OtherColumn = None,
     other_count_column: options.OtherCounts = None,

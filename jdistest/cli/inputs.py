@@ -36,6 +36,7 @@ class Inputs:
         self.rows_dropped = 0
         self.dropped: list[str] = []  # which rows and why, a sentence for each sample
         self.notes: list[str] = []
+        self._texts: list[pl.Series] = []  # the column names and the labels that were read
         self._pipes: dict[Path, IO[bytes]] = {}
         self._last: dict[Any, Table] = {}  # a command may look at a table before it reads it
 
@@ -203,6 +204,10 @@ class Inputs:
             raise ValueError(f"{source} has the distributions {list(found)}; keep only one.")
         return next(iter(found.values()))
 
+    def has_text(self, part: str) -> bool:
+        """Whether it occurs in a column's name, or in a label that was read."""
+        return any(each.str.contains(part, literal=True).any() for each in self._texts)
+
     @contextmanager
     def _open(self, path: Path, wanted: Sequence[str], **changes: Any) -> Iterator[Table]:
         """The table at a path, in a pipe or at ``book#sheet``. Errors in the block name it."""
@@ -220,6 +225,7 @@ class Inputs:
             if (request := (path, frozenset(wanted), reading)) not in self._last:
                 with readable(is_open=False):
                     self._last = {request: Table(path, wanted, reading)}
+                self._texts.append(pl.Series(self._last[request].names, dtype=pl.String))
             with readable(is_open=True):
                 yield (table := self._last[request])
         except ValueError as error:
@@ -234,8 +240,9 @@ class Inputs:
         counts = None if count_column is None else table.counts(count_column)
         rows = table.complete(columns, counts)
         self.rows_used += len(rows)
-        for column in columns:
-            if column.dtype == pl.String and (twins := near_twins(column)):
+        for column in (each.unique() for each in columns if each.dtype == pl.String):
+            self._texts.append(column)
+            if twins := near_twins(column):
                 self.notes.append(f"{column.name!r} has both {twins}; they count as two labels.")
         if lost := len(table.rows) - len(rows):
             self.rows_dropped += lost

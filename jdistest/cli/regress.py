@@ -176,9 +176,6 @@ def _panels(
 
 
 def _as_options(message: str) -> str:
-    message = re.sub(
-        r"""\b(dependence|calibration|stop|null)=["']?(\w+)["']?""", r"--\1 \2", message
-    )
     return re.sub(r"^(?=groups |stop must)|(?<=pass it as )(?=groups)", "--", message)
 
 

@@ -63,8 +63,8 @@ def analysis(work: Callable[..., Finding]) -> Callable[..., None]:
             try:
                 finding = work(run, **own)
             except ValueError as error:
-                raise ValueError(_in_options(_as_typed(str(error), own))) from None
-            lines = [_as_typed(line, own) for line in _described(finding.result)]
+                raise ValueError(_in_options(str(error), own, run.inputs)) from None
+            lines = [_in_options(line, own, run.inputs) for line in _described(finding.result)]
             if as_json:
                 text = _as_json(finding.result, lines[0], run, device)
             else:
@@ -82,17 +82,24 @@ def analysis(work: Callable[..., Finding]) -> Callable[..., None]:
     return command
 
 
-def _in_options(message: str) -> str:
-    """The library's messages name Python arguments, but this user typed options."""
-    arguments = r"(?<![\w'/])(domain_size|n_resamples|n_pieces|n_coins|min_mass|noise_std)\b"
-    message = re.sub(arguments, lambda name: "--" + name[0].replace("_", "-"), message)
-    return message.replace("wrap them in jdistest.Counts", "name them with --count-column")
+def _in_options(text: str, given: dict[str, Any], inputs: "Inputs") -> str:
+    """The library names Python arguments, but this user typed options: ``min_mass`` becomes
+    ``--min-mass``, and ``resolution=0`` becomes ``--resolution 0``, if the command has them.
 
+    What is in quotes, or also in the user's files or options, may be the user's own and stays."""
+    quoted = r"""(?<!\w)(?:'[^']*'|"[^"]*")(?!\w)"""
+    argument = rf"""(?<![\w'/(])({"|".join(given)})\b(?:=(["']?)([\w.]*\w)\2)?"""
 
-def _as_typed(text: str, names: Iterable[str]) -> str:
-    """Advice such as ``resolution=0`` becomes ``--resolution 0``, if the command has the option."""
-    keyword = rf"""(?<![\w'/(])({"|".join(names)})=(["']?)([\w.]*\w)\2"""
-    return re.sub(keyword, lambda found: f"--{found[1].replace('_', '-')} {found[3]}", text)
+    def option(found: re.Match[str]) -> str:
+        name, _, value = found.groups()
+        if not name or not (value or "_" in name):  # a plain word, such as "method"
+            return found[0]
+        if any(found[0] in str(each) for each in given.values()) or inputs.has_text(found[0]):
+            return found[0]
+        return f"--{name.replace('_', '-')}" + f" {value}" * bool(value)
+
+    text = re.sub(f"{quoted}|{argument}", option, text)
+    return text.replace("wrap them in jdistest.Counts", "name them with --count-column")
 
 
 def _last_lines(advice: str, plot: Path | None) -> list[str]:

@@ -11,6 +11,9 @@ import typer
 from statsmodels.datasets import co2
 
 from jdistest.cli import app, runtime
+from jdistest.cli.inputs import Inputs
+from jdistest.cli.reader.table import Reading
+from jdistest.cli.report import _in_options
 
 ROOT = Path(__file__).parents[2]
 KICKS = "examples/data/horse_kicks.csv --column deaths --count-column corps_years"
@@ -109,6 +112,7 @@ def test_dates_and_missing_values(command, tmp_path):
         (f"regress {NILE} --plot nowhere/figure.png", "does not exist"),
         (f"select {KICKS} --hypotheses examples/data/nile.csv", "sums to"),
         (f"fit {TITANIC}", "row 2, column 'class'"),
+        (f"fit {KICKS} --family negative-binomial", "--family must be one of"),
         (f"test uniformity {KICKS} --domain-size 3", "--domain-size"),
         (f"test monotone {KICKS} --domain-size 5 --start 1", "value 0, outside 1..5"),
         (f"test closeness {TITANIC}", "second sample"),
@@ -193,3 +197,26 @@ def test_advice_names_the_commands_own_options(command, tmp_path):
     line = f"test identity {tmp_path}/v.csv --column v --reference 'norm(0, 1)' --n-resamples 99"
     out = command(f"{line} --plot {tmp_path}/v.svg").out
     assert "--resolution 0 " in out and out.endswith(f"Wrote {tmp_path}/v.svg.\n")
+
+
+def test_a_verdict_names_options(fields):
+    assert "without --min-mass," in fields(f"estimate support {KICKS}")["verdict"]
+
+
+@pytest.mark.parametrize(
+    "text", ["'a min_mass'", "in group method=b", "Along n_pieces", "my min_mass.csv: no rows"]
+)
+def test_the_users_own_text_is_not_rewritten(text, tmp_path):
+    (path := tmp_path / "v.csv").write_text("v,n_pieces\nmethod=b,1\n")
+    (inputs := Inputs(Reading())).tally(path, "v", None)
+    given = dict.fromkeys(["min_mass", "method", "n_pieces", "domain_size"])
+    given |= {"file": Path("my min_mass.csv")} if ".csv" in text else {}
+    advice = _in_options(f"{text}; give domain_size or method='bayes'.", given, inputs)
+    assert advice == f"{text}; give --domain-size or --method bayes."
+
+
+def test_the_references_that_help_suggests_are_taken(command):
+    (distance,) = (each for each in COMMANDS if each.name == "distance")
+    (option,) = (each for each in distance.params if each.name == "reference")
+    for call in re.findall("'.*?'", option.help):
+        assert command(f"estimate distance {KICKS} --reference {call}").status == 0
