@@ -120,8 +120,7 @@ def ranked_counts(data: Any, axis: Axes | None = None, *, domain_size: int | Non
         The axis.
     """
     tally = read_frequency_counts(data)
-    if tally.counts.ndim > 1:
-        raise ValueError("data is a batch; plot one data set.")
+    require_no_batch(tally.counts.shape[:-1])
     order = np.argsort(tally.counts)
     times, symbols = tally.counts[order], tally.symbols[order].astype(int)
     times, symbols = times[symbols > 0], symbols[symbols > 0]

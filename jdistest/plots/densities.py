@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 
 from jdistest.core.data import Data
 from jdistest.core.points import Points
+from jdistest.plots.bins import equal_bins
 from jdistest.plots.canvas import DATA, MODEL, legend, literal, prepared, require_no_batch
 from jdistest.selection.densities import AnyDensity, read_model
 from jdistest.selection.measurements import read_measurements
@@ -43,19 +44,15 @@ def density(
     seen = read_measurements(data, [model])
     require_no_batch(seen.batch_shape)
     values, weights = seen.points[0, :, 0], seen.weights[0]
-    first, third = np.quantile(values, [0.25, 0.75], weights=weights, method="inverted_cdf")
-    shown = abs(values - (first + third) / 2) <= ((FENCE + 0.5) * (third - first) or np.inf)
-    bins = min(round(2 * weights.sum() ** (1 / 3)), MAX_BINS)
-    edges = np.histogram_bin_edges(values[shown], bins)
-    if model.is_discrete:
-        step = np.ceil(np.ptp(edges) / MAX_BINS)
-        edges = np.arange(values[shown].min() - 0.5, values[shown].max() + step, step)
+    n_bins = MAX_BINS if model.is_discrete else min(2 * weights.sum() ** (1 / 3), MAX_BINS)
+    step = int(model.is_discrete)
+    edges = equal_bins(values, n_bins, weights=weights, step=step, tail=0.25, fence=FENCE)
     heights = np.histogram(values, edges, weights=weights)[0] / np.diff(edges) / weights.sum()
 
     grid = np.linspace(edges[0], edges[-1], CURVE_POINTS)
     grid = np.unique(grid[1:-1].round().astype(int)) if model.is_discrete else grid
     curve = np.exp(np.asarray(model.log_density(grid[:, None])))
-    hidden = weights[~shown].sum()
+    hidden = weights[(values < edges[0]) | (values > edges[-1])].sum()
     title = f"{weights.sum():,.0f} draws" + f", {hidden:,.0f} of them out of view" * bool(hidden)
     axis = prepared(axis, title, name, "probability" if model.is_discrete else "density")
     axis.stairs(heights, edges, fill=True, color=DATA, alpha=0.5, label="data")

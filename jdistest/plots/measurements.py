@@ -11,6 +11,7 @@ from jdistest.core.intervals import intervals
 from jdistest.core.points import Points
 from jdistest.goodness_of_fit.result import IdentityResult
 from jdistest.goodness_of_fit.transform import find_step, read_measurements
+from jdistest.plots.bins import equal_bins
 from jdistest.plots.canvas import (
     ACCENT,
     DATA,
@@ -48,7 +49,9 @@ def histogram(
     measured = read_measurements(data)
     values = measured.values
     require_no_batch(values.shape[:-1])
-    edges = _edges(values, float(find_step(measured)))
+    n_bins, step = min(2 * np.sqrt(len(values)) + 4, MOST_BINS), float(find_step(measured))
+    # The margin shows a tail that the data lack.
+    edges = equal_bins(values, n_bins, step=step, fence=2, margin=1 / 6)
     below = _mass_below(reference, edges)
     expected, observed = len(values) * np.diff(below), np.histogram(values, edges)[0]
 
@@ -86,15 +89,3 @@ def _mass_below(reference: Continuous, edges: np.ndarray) -> np.ndarray:
         raise ValueError("reference has arrays of parameters; plot reference.cdf(data) instead.")
     # A CDF may be undefined on either side of its support.
     return np.fmax.accumulate(np.append(0, np.clip(below, 0, 1)))[1:]
-
-
-def _edges(values: np.ndarray, step: float) -> np.ndarray:
-    """Equal bins over the data but for far outliers, with room for a tail that they lack. Each
-    holds equally many of the values that rounding to ``step`` can give."""
-    low, lower, upper, high = np.quantile(values, [0, 0.05, 0.95, 1])
-    reach = upper - lower or high - low or abs(low) or 1.0
-    low, high = max(low - reach / 6, lower - 2 * reach), min(high + reach / 6, upper + 2 * reach)
-    width = (high - low) / min(2 * np.sqrt(len(values)) + 4, MOST_BINS)
-    if step:
-        low, width = (np.floor(low / step) - 0.5) * step, np.ceil(width / step) * step
-    return low + width * np.arange(np.ceil((high - low) / width) + 1)

@@ -11,6 +11,7 @@ from matplotlib.patches import Rectangle
 from jdistest.core.execution import to_numpy
 from jdistest.core.numerics import spaced
 from jdistest.core.points import Column, Columns
+from jdistest.plots.bins import equal_bins
 from jdistest.plots.canvas import ACCENT, DATA, GUIDE, MODEL, legend, literal, prepared, require_one
 from jdistest.two_sample.measurements import read_samples, read_table
 from jdistest.two_sample.regions import MeasuredResult
@@ -133,13 +134,8 @@ def _edges(values: np.ndarray, column: Column) -> np.ndarray:
     """Equal bins over all but far outliers; whole numbers are not split unevenly."""
     if column.levels:
         return np.arange(len(column.levels) + 1) - 0.5
-    low, lower, upper, high = np.quantile(values, [0, 0.05, 0.95, 1])
-    reach = upper - lower or high - low or 1.0
-    low, high = max(low, lower - reach), min(high, upper + reach)
-    width = (high - low or 1.0) / min(np.sqrt(len(values)) + 4, MOST_BINS)
-    if np.all(values == np.round(values)):
-        low, width = np.floor(low) - 0.5, np.ceil(width)
-    return low + width * np.arange((high - low) // width + 2)
+    are_whole = np.all(values == np.round(values))
+    return equal_bins(values, min(np.sqrt(len(values)) + 4, MOST_BINS), step=int(are_whole))
 
 
 def _label(line: Axis, column: Column) -> None:
