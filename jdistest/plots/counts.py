@@ -11,10 +11,14 @@ from jdistest.core.data import Data, Observed, read_data
 from jdistest.core.distributions import Distribution, align
 from jdistest.core.domains import Coded, pooled
 from jdistest.estimators.fingerprint import read_frequency_counts
+from jdistest.plots.bins import ranges
 from jdistest.plots.canvas import DATA, GUIDE, MODEL, legend, literal, prepared, require_no_batch
+from jdistest.two_sample.closeness import have_order
 
 MAX_BARS = 60  # beyond this, whole numbers are binned and labels are ranked
 RANK_BINS = 30
+MOST_RANGES = 12
+IN_RANGES = "in ranges of about equal count"
 
 
 def read_one(data: Data) -> Observed:
@@ -61,7 +65,9 @@ def two_samples(
     name: str = "value",
     groups: Sequence[Any] = ("first sample", "second sample"),
 ) -> Axes:
-    """Each symbol's share of two samples; for large alphabets, their difference by rank.
+    """Each symbol's share of two samples.
+
+    Many numbers or times are merged into ranges. Many other labels are compared by rank.
 
     Args:
         data: one data set: samples, ``Counts``, or a mapping from label to count.
@@ -74,14 +80,19 @@ def two_samples(
         The axis.
     """
     first, second = pooled(read_one(data), read_one(other))
-    counts = first.counts(), second.counts()
-    if first.domain_size > MAX_BARS // 2:
-        total, share = sum(counts), first.size / (first.size + second.size)
+    counts, labels = [first.counts(), second.counts()], labels_of(first)
+    total, is_large = counts[0] + counts[1], first.domain_size > MAX_BARS // 2
+    if is_large and not have_order(first.labels):
+        share = first.size / (first.size + second.size)
         order = np.argsort(-total, kind="stable")
         excess, variance = counts[0] - share * total, share * (1 - share) * total
         return _by_rank(axis, excess[order], variance[order], "count in both samples")
     axis = prepared(axis, "The two samples", name, "share of the sample")
-    places = name_ticks(axis, labels_of(first))
+    if is_large:
+        merged, labels = ranges(labels, total, int(np.clip(total.sum() // 15, 4, MOST_RANGES)))
+        counts = [np.bincount(merged, each) for each in counts]
+        axis.set_xlabel(f"{axis.get_xlabel()}, {IN_RANGES}")
+    places = name_ticks(axis, labels)
     for count, shift, color, label in zip(counts, (-0.2, 0.2), (DATA, MODEL), groups, strict=True):
         axis.bar(
             places + shift, count / count.sum(), 0.4, color=color, label=f" {literal(label, 24)}"

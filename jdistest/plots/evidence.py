@@ -1,17 +1,19 @@
 """The evidence behind a test's verdict."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from jdistest.core.data import Data
-from jdistest.core.domains import pooled
+from jdistest.core.domains import Coded, pooled
 from jdistest.core.results import TestResult
+from jdistest.plots.bins import ranges
 from jdistest.plots.canvas import ACCENT, DATA, MODEL, legend, literal, prepared, require_one
-from jdistest.plots.counts import labels_of, read_one
+from jdistest.plots.counts import IN_RANGES, MOST_RANGES, labels_of, read_one
 from jdistest.shape.poisson_binomial import PoissonBinomialResult
 from jdistest.shape.result import ShapeResult
+from jdistest.two_sample.closeness import have_order
 
 MAX_SIDE = 20  # labels along one side of a table
 
@@ -61,7 +63,9 @@ def association(
     counts: Any = None,
     names: tuple[str, str] = ("x", "y"),
 ) -> Axes:
-    """How far each pair of the commonest labels lies from independence, in standard deviations.
+    """How far each pair of labels lies from independence, in standard deviations.
+
+    Many numbers or times are merged into ranges. Of many other labels, the commonest are shown.
 
     Args:
         x: one variable's labels.
@@ -73,32 +77,51 @@ def association(
     Returns:
         The axis.
     """
-    sides = [pooled(read_one(side))[0] for side in (x, y)]
-    weights = np.ones(sides[0].symbols.shape) if counts is None else np.asarray(counts, float)
-    margins = [np.bincount(side.symbols, weights) / weights.sum() for side in sides]
-    shown = [np.sort(np.argsort(-margin, kind="stable")[:MAX_SIDE]) for margin in margins]
-    table = np.zeros([len(codes) for codes in shown])
-    inside = np.isin(sides[0].symbols, shown[0]) & np.isin(sides[1].symbols, shown[1])
-    cells = [
-        np.searchsorted(codes, side.symbols[inside])
-        for codes, side in zip(shown, sides, strict=True)
-    ]
-    np.add.at(table, tuple(cells), weights[inside])
-    rows, columns = (margin[codes] for margin, codes in zip(margins, shown, strict=True))
-    expected = weights.sum() * np.outer(rows, columns)
-    variance = expected * np.outer(1 - rows, 1 - columns)
+    coded = [pooled(read_one(side))[0] for side in (x, y)]
+    weights = np.ones(coded[0].symbols.shape) if counts is None else np.asarray(counts, float)
+    across, up = (_side(each, weights) for each in coded)
+    table = np.zeros((len(across.ticks), len(up.ticks)))
+    inside = (across.places >= 0) & (up.places >= 0)
+    np.add.at(table, (across.places[inside], up.places[inside]), weights[inside])
+    expected = weights.sum() * np.outer(across.shares, up.shares)
+    variance = expected * np.outer(1 - across.shares, 1 - up.shares)
     scores = (table - expected) / np.sqrt(np.maximum(variance, 0.25))
 
     axis = prepared(axis, "Excess of each pair over independence", *names)
+    axis.set(xlabel=axis.get_xlabel() + across.note, ylabel=axis.get_ylabel() + up.note)
     limit = max(3, abs(scores).max())
-    image = axis.imshow(scores.T, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto")
+    origin: Any = "lower" if have_order(coded[1].labels) else "upper"
+    image = axis.imshow(
+        scores.T, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", origin=origin
+    )
     axis.figure.colorbar(image, ax=axis, label="standard deviations")
-    ticks = [
-        list(map(literal, labels_of(side)[codes])) for side, codes in zip(sides, shown, strict=True)
-    ]
-    axis.set_xticks(range(len(ticks[0])), ticks[0], rotation=90 * (len(ticks[0]) > 6))
-    axis.set_yticks(range(len(ticks[1])), ticks[1])
+    is_crowded = len(across.ticks) > 6 or sum(map(len, across.ticks)) > 40
+    axis.set_xticks(range(len(across.ticks)), across.ticks, rotation=90 * is_crowded)
+    axis.set_yticks(range(len(up.ticks)), up.ticks)
     return axis
+
+
+class _Side(NamedTuple):
+    places: np.ndarray  # of each draw along the axis, or -1 if it is left out
+    shares: np.ndarray  # of all draws, at each place
+    ticks: list[str]
+    note: str  # what was merged or left out
+
+
+def _side(coded: Coded, weights: np.ndarray) -> _Side:
+    labels, shares = labels_of(coded), np.bincount(coded.symbols, weights) / weights.sum()
+    if len(labels) > MAX_SIDE and have_order(coded.labels):
+        most = int(np.clip(np.sqrt(weights.sum() / 5), 3, MOST_RANGES))  # about 5 draws in a cell
+        merged, names = ranges(labels, shares, most)
+        ticks = [literal(name, 28) for name in names]
+        return _Side(merged[coded.symbols], np.bincount(merged, shares), ticks, f",\n{IN_RANGES}")
+    shown = np.sort(np.argsort(-shares, kind="stable")[:MAX_SIDE])
+    places = np.full(len(labels), -1)
+    places[shown] = range(len(shown))
+    note = ""
+    if rarer := len(labels) - len(shown):
+        note = f"\n({rarer:,} rarer left out: {shares[places < 0].sum():.1%} of draws)"
+    return _Side(places[coded.symbols], shares[shown], list(map(literal, labels[shown])), note)
 
 
 def shape(

@@ -68,8 +68,30 @@ def test_a_reference_that_cannot_be_listed_gets_a_histogram(axis, rng, reference
 
 
 def test_large_two_samples_are_compared_by_rank(axis, rng):
-    jd.plots.two_samples(rng.zipf(1.3, 3000), rng.zipf(2, 3000), axis)
+    jd.plots.two_samples(rng.zipf(1.3, 3000).astype(str), rng.zipf(2, 3000).astype(str), axis)
     assert heights(axis)[0] < -4
+
+
+@pytest.mark.parametrize(
+    ("origin", "first"), [(0, "0 to "), (0.5, "0.5 to "), (np.datetime64("2024-01-01"), "2024-01")]
+)
+def test_many_ordered_labels_show_a_shift(axis, origin, first):
+    jd.plots.two_samples(origin + np.arange(60), origin + np.arange(30, 90), axis, name="ozone")
+    assert axis.get_xlabel().startswith("ozone")
+    assert axis.get_xticklabels()[0].get_text().startswith(first)
+    assert heights(axis)[0] > heights(axis)[-1] == 0 and heights(axis).sum() == pytest.approx(1)
+
+
+def test_association_bins_numbers_and_puts_small_ones_at_the_bottom(axis):
+    jd.plots.association(np.arange(100), np.arange(100), axis)
+    ticks = [tick.get_text() for tick in axis.get_yticklabels()]
+    assert ticks == ["0 to 24", "25 to 49", "50 to 74", "75 to 99"] and not axis.yaxis_inverted()
+    assert (np.diag(axis.images[0].get_array()) > 3).all()
+
+
+def test_association_says_what_it_leaves_out(axis):
+    jd.plots.association([f"w{i}" for i in range(25)], [0, 1, 1, 1, 0] * 5, axis)
+    assert "5 rarer left out: 20.0% of draws" in axis.get_xlabel()
 
 
 def test_the_matches_show_the_tournament_survivors(axis):
