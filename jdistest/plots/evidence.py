@@ -16,6 +16,7 @@ from jdistest.shape.result import ShapeResult
 from jdistest.two_sample.closeness import have_order
 
 MAX_SIDE = 20  # labels along one side of a table
+STEP_DRAWS = 20  # a step of the hazard rate is pooled until it has this many
 
 
 def null_distribution(result: TestResult, axis: Axes | None = None) -> Axes:
@@ -133,6 +134,8 @@ def shape(
 ) -> Axes:
     """The data of a shape test, and the range of values where its evidence lies.
 
+    A hazard rate test shows the hazard rate, with rare values pooled.
+
     Args:
         result: of a monotonicity, hazard rate, histogram or Poisson binomial test.
         axis: where to draw; by default pyplot's current axis.
@@ -148,20 +151,38 @@ def shape(
     )
     if isinstance(result, ShapeResult):
         edges = np.append(np.arange(0, result.domain_size, result.bin_width), result.domain_size)
-        curves = {"data": np.asarray(result.profile)[: len(edges) - 1]}
+        shares = np.asarray(result.profile, float)[: len(edges) - 1]
+        if result.is_about_hazard:
+            _hazard(axis, edges + start - 0.5, np.round(shares * float(result.draws)))
+        else:
+            _shares(axis, edges + start - 0.5, shares)
     else:
-        edges, used = np.unique(result.edges), np.diff(np.asarray(result.edges)) > 0
-        curves = {
-            "data": np.asarray(result.observed)[used],
-            "best fit": np.asarray(result.fitted)[used],
-        }
-    places = edges + start - 0.5
-    for label, shares in curves.items():
-        style = {"fill": True, "color": DATA, "alpha": 0.7} if label == "data" else {"color": MODEL}
-        axis.stairs(
-            shares / np.diff(edges), places, linewidth=2 * (label != "data"), label=label, **style
-        )
+        edges, used = np.unique(result.edges) + start - 0.5, np.diff(np.asarray(result.edges)) > 0
+        _shares(axis, edges, np.asarray(result.observed)[used])
+        fitted = np.asarray(result.fitted)[used] / np.diff(edges)
+        axis.stairs(fitted, edges, color=MODEL, linewidth=2, label="best fit")
     if result.rejects():
         span = int(result.start) + start - 0.5, int(result.stop) + start - 0.5
         axis.axvspan(*span, color=ACCENT, alpha=0.18, zorder=0, label="strongest evidence")
     return legend(axis)
+
+
+def _shares(axis: Axes, edges: np.ndarray, shares: np.ndarray) -> None:
+    heights = shares / np.diff(edges)
+    axis.stairs(heights, edges, fill=True, color=DATA, alpha=0.7, linewidth=0, label="data")
+
+
+def _hazard(axis: Axes, edges: np.ndarray, counts: np.ndarray) -> None:
+    """On each step, the constant hazard that leaves as many survivors as the data have."""
+    at_risk = np.append(np.cumsum(counts[::-1])[::-1], 0)
+    least, cuts = min(STEP_DRAWS, at_risk[0] / 8), [0]
+    # The last value seen has hazard 1 whatever it holds, so it is drawn only if it is alone.
+    last = int(np.flatnonzero(counts)[-1]) or 1
+    for place in range(1, last + 1):
+        if max(at_risk[cuts[-1]] - at_risk[place], counts[place : place + 1].sum()) >= least:
+            cuts.append(place)
+    cuts = cuts if cuts[1:] else [0, last]
+    hazard = 1 - (at_risk[cuts[1:]] / at_risk[cuts[:-1]]) ** (1 / np.diff(edges[cuts]))
+    axis.stairs(hazard, edges[cuts], baseline=None, color=DATA, linewidth=2, label="data")
+    beyond = f" ({at_risk[cuts[-1]]:,.0f} draws beyond the curve)" * bool(at_risk[cuts[-1]])
+    axis.set(xlabel=axis.get_xlabel() + beyond, ylabel="hazard rate", ylim=(0, None))

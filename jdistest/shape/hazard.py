@@ -65,6 +65,7 @@ def hazard_rate_test(
         method="Hazard rate test",
         hypothesis="the hazard rate never falls",
         violation="the hazard rate falls",
+        is_about_hazard=True,
     )
 
 

@@ -68,6 +68,8 @@ class ShapeResult(TestResult):
     width: jax.Array
     distance: jax.Array | None = None
     profile: jax.Array = hidden()  # the share of draws in bins of ``bin_width`` values, for plots
+    draws: jax.Array = hidden()
+    is_about_hazard: bool = static(hidden=True, default=False)
     bin_width: int = static(hidden=True, default=1)
     domain_size: int = static(default=0)
     violation: str = static(hidden=True, default="")  # as in "the probabilities rise"

@@ -128,6 +128,7 @@ def _examine_batch(
             stop=jnp.where(seen, jnp.minimum(found.stop, size), size),
             width=jnp.where(seen, found.width, 1),
             profile=profile / profile.sum(),
+            draws=profile.sum(),
             calibration="conservative",
         )
 

@@ -107,6 +107,14 @@ def test_association_shows_adjusted_residuals(axis):
     np.testing.assert_allclose(axis.images[0].get_array() ** 2, pearson)
 
 
+def test_the_hazard_test_shows_the_hazard_and_pools_rare_values(axis):
+    result = jd.hazard_rate_test(jd.Counts([500, 100, 80, 10, 0, 10, 300]), domain_size=7)
+    hazard, edges, _ = jd.plots.shape(result, axis, start=1).patches[0].get_data()
+    np.testing.assert_allclose(hazard, [0.5, 0.2, 0.2, 1 - (300 / 320) ** (1 / 3)])
+    np.testing.assert_array_equal(edges, [0.5, 1.5, 2.5, 3.5, 6.5])
+    assert axis.get_ylabel() == "hazard rate" and "300 draws beyond" in axis.get_xlabel()
+
+
 def test_a_batch_is_refused(axis):
     with pytest.raises(ValueError, match="plot one data set"):
         jd.plots.rootogram([[0, 1], [1, 1]], [0.5, 0.5], axis)
