@@ -73,7 +73,7 @@ def fit(
     Example: jdistest fit examples/data/horse_kicks.csv --column deaths --count-column corps_years
     """
     from jdistest.core.checks import one_of
-    from jdistest.learning.fit import FAMILY_NAMES
+    from jdistest.learning.families import FAMILY_NAMES
 
     families = [one_of("--family", name, FAMILY_NAMES) for name in family or ()]
     data = run.inputs.tally_numbers(file, column, count_column)
