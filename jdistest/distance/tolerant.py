@@ -30,7 +30,14 @@ from jdistest.core.results import (
 )
 from jdistest.core.samplers import key_for
 from jdistest.distance.comparison import Comparison, Known, against_reference, against_sample
-from jdistest.distance.e_values import DEPARTURES, KIND_OF_BET, place_bets, settle_bets, winnings
+from jdistest.distance.e_values import (
+    DEPARTURES,
+    KIND_OF_BET,
+    has_underflowed,
+    place_bets,
+    settle_bets,
+    winnings,
+)
 from jdistest.distance.estimate import Repeats, above_plugin, estimates
 from jdistest.distance.payoff import NO_DRAWS, Cells
 from jdistest.distance.split import learning_share, split_test
@@ -59,7 +66,7 @@ class TolerantResult(TestResult):
     explanation: Explanation
 
     def at_floor(self) -> bool:
-        return bool(self.pvalue <= np.finfo(self.pvalue.dtype).tiny)
+        return has_underflowed(self.pvalue)
 
     def details(self) -> list[str]:
         bound = f", and with {1 - LEVEL:.0%} confidence at least {float(self.lower):.3g}"

@@ -10,6 +10,7 @@ import numpy as np
 from jdistest.core.execution import AnyArray, static
 from jdistest.core.numerics import as_float
 from jdistest.core.results import TestResult, hidden, names_at
+from jdistest.distance.e_values import has_underflowed
 
 
 class Evidence(IntEnum):
@@ -75,7 +76,7 @@ class ShapeResult(TestResult):
     violation: str = static(hidden=True, default="")  # as in "the probabilities rise"
 
     def at_floor(self) -> bool:
-        return bool(self.pvalue <= np.finfo(self.pvalue.dtype).tiny)
+        return has_underflowed(self.pvalue)
 
     def details(self) -> list[str]:
         if not self.rejects():
