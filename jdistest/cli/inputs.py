@@ -81,7 +81,9 @@ class Inputs:
         def holds(table: Table, name: str) -> str | None:
             with suppress(ValueError):
                 if is_prose(table, name):
-                    return "names" if table.labels(name).drop_nulls().is_unique().all() else None
+                    names = table.labels(name).drop_nulls()
+                    fills_it = 2 * len(names) > len(table.rows)  # unlike a stray remark
+                    return "names" if fills_it and names.is_unique().all() else None
                 counts = table.counts(name).drop_nulls()
                 return None if (counts.diff()[1:] == 1).all() else "counts"  # not row numbers
             return None

@@ -223,6 +223,11 @@ def test_abundances_beside_names_get_a_question(save, command, column):
     inputs().require_observations(save(lines("species,seen ant,3 bee,1 ant,3")), column)
 
 
+@pytest.mark.parametrize("rows", ["v, 3, 1, 3,", "v,note 3, 1,odd 3,"])
+def test_a_column_that_is_mostly_empty_names_nothing(save, rows):
+    inputs().require_observations(save(lines(rows)), "v")
+
+
 def test_measurements_are_no_labels(save):
     with pytest.raises(ValueError, match="looks like measurements"):
         require_labels(inputs().tally(save(lines("v 0.31 1.72 0.95 2")), "v", None), "v")
