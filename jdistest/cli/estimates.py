@@ -16,6 +16,9 @@ app = Typer(
     no_args_is_help=True,
 )
 
+REFERENCE_HELP = (
+    "A table of labels and probabilities, or a discrete SciPy call such as 'poisson(0.6)'."
+)
 Method = Annotated[
     str | None, Option(help="A classical estimator to compare with, such as plug_in or wu_yang.")
 ]
@@ -92,7 +95,7 @@ def distance(
     file: options.File,
     column: options.Column,
     count_column: options.CountColumn = None,
-    reference: Annotated[str | None, Option(help=options.REFERENCE_HELP)] = None,
+    reference: Annotated[str | None, Option(help=REFERENCE_HELP)] = None,
     other: options.Other = None,
     other_column: options.OtherColumn = None,
     other_count_column: options.OtherCounts = None,
@@ -103,14 +106,14 @@ def distance(
     Example: jdistest estimate distance examples/data/doctor_visits.csv --column visits
     --count-column people --reference 'geom(0.26, -1)'
     """
-    from jdistest.cli.labels import require_labels
+    from jdistest.cli.labels import are_measurements, require_labels
 
     second_sample = other, other_column, other_count_column, by
     if (reference is None) != any(second_sample):
         raise ValueError("give either --reference or a second sample (--other or --by).")
     if reference is None:
         data, second, names = two_samples(run.inputs, file, column, count_column, *second_sample)
-        if count_column is None:
+        if not (count_column or other_count_column) and are_measurements(second):
             require_labels(data, column)
         result = jd.tv_distance(data, other=second, key=run.seed)
         advice = (

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import IO, Any
@@ -13,6 +14,7 @@ import polars as pl
 
 from jdistest.cli.distributions import SCIPY_CALL, from_call, from_table, is_prose
 from jdistest.cli.labels import (
+    are_measurements,
     as_label,
     label_array,
     near_twins,
@@ -34,6 +36,7 @@ class Inputs:
         self.rows_dropped = 0
         self.dropped: list[str] = []  # which rows and why, a sentence for each sample
         self.notes: list[str] = []
+        self._texts: list[pl.Series] = []  # the column names and the labels that were read
         self._pipes: dict[Path, IO[bytes]] = {}
         self._last: dict[Any, Table] = {}  # a command may look at a table before it reads it
 
@@ -78,7 +81,9 @@ class Inputs:
         def holds(table: Table, name: str) -> str | None:
             with suppress(ValueError):
                 if is_prose(table, name):
-                    return "names" if table.labels(name).drop_nulls().is_unique().all() else None
+                    names = table.labels(name).drop_nulls()
+                    fills_it = 2 * len(names) > len(table.rows)  # unlike a stray remark
+                    return "names" if fills_it and names.is_unique().all() else None
                 counts = table.counts(name).drop_nulls()
                 return None if (counts.diff()[1:] == 1).all() else "counts"  # not row numbers
             return None
@@ -162,15 +167,26 @@ class Inputs:
                 frames.append(_repeated(frame, rows[:, -1]) if count_column else frame)
         return frames
 
-    def holds_measurements(self, path: Path, column: str, *beside: str | None) -> bool:
-        """Whether a column has fractional numbers or dates, most of which occur once.
-
-        The table is found as if the columns ``beside`` it were read too."""
-        with suppress(ValueError), self._open(path, [column, *filter(None, beside)]) as table:
-            values = table.values(column).drop_nulls()
-            fractional = values.dtype.is_float() and (values != values.floor()).any()
-            is_measure = fractional or values.dtype.is_temporal()
-            return is_measure and 2 * values.is_unique().sum() > len(values)
+    def holds_measurements(
+        self,
+        path: Path,
+        column: str,
+        beside: Sequence[str] = (),
+        *,
+        paired: str | None = None,
+        by: str | None = None,
+    ) -> bool:
+        """Whether a column does, in the rows that have a ``paired`` value or in a group ``by``
+        another column. The table is found as if the columns ``beside`` it were read too."""
+        partner = by or paired or column
+        with suppress(ValueError), self._open(path, [column, partner, *beside]) as table:
+            if (values := table.values(column)).dtype == pl.String:
+                return False
+            labels = values if partner == column else table.labels(partner)
+            rows = pl.DataFrame({"value": values, "partner": labels}).drop_nulls()
+            # A third group is refused later.
+            samples = [group for _, group in islice(rows.group_by("partner"), 2)] if by else [rows]
+            return any(are_measurements(each["value"]) for each in samples if len(each))
         return False  # it is read as labels, which reports any fault
 
     def distributions(self, source: str, column: str) -> dict[str, Any]:
@@ -190,6 +206,10 @@ class Inputs:
             raise ValueError(f"{source} has the distributions {list(found)}; keep only one.")
         return next(iter(found.values()))
 
+    def has_text(self, part: str) -> bool:
+        """Whether it occurs in a column's name, or in a label that was read."""
+        return any(each.str.contains(part, literal=True).any() for each in self._texts)
+
     @contextmanager
     def _open(self, path: Path, wanted: Sequence[str], **changes: Any) -> Iterator[Table]:
         """The table at a path, in a pipe or at ``book#sheet``. Errors in the block name it."""
@@ -207,6 +227,7 @@ class Inputs:
             if (request := (path, frozenset(wanted), reading)) not in self._last:
                 with readable(is_open=False):
                     self._last = {request: Table(path, wanted, reading)}
+                self._texts.append(pl.Series(self._last[request].names, dtype=pl.String))
             with readable(is_open=True):
                 yield (table := self._last[request])
         except ValueError as error:
@@ -221,8 +242,9 @@ class Inputs:
         counts = None if count_column is None else table.counts(count_column)
         rows = table.complete(columns, counts)
         self.rows_used += len(rows)
-        for column in columns:
-            if column.dtype == pl.String and (twins := near_twins(column)):
+        for column in (each.unique() for each in columns if each.dtype == pl.String):
+            self._texts.append(column)
+            if twins := near_twins(column):
                 self.notes.append(f"{column.name!r} has both {twins}; they count as two labels.")
         if lost := len(table.rows) - len(rows):
             self.rows_dropped += lost

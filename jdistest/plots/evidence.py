@@ -1,19 +1,22 @@
 """The evidence behind a test's verdict."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from jdistest.core.data import Data
-from jdistest.core.domains import pooled
+from jdistest.core.domains import Coded, pooled
 from jdistest.core.results import TestResult
+from jdistest.plots.bins import ranges
 from jdistest.plots.canvas import ACCENT, DATA, MODEL, legend, literal, prepared, require_one
-from jdistest.plots.counts import labels_of, read_one
+from jdistest.plots.counts import IN_RANGES, MOST_RANGES, labels_of, read_one
 from jdistest.shape.poisson_binomial import PoissonBinomialResult
 from jdistest.shape.result import ShapeResult
+from jdistest.two_sample.closeness import have_order
 
 MAX_SIDE = 20  # labels along one side of a table
+STEP_DRAWS = 20  # a step of the hazard rate is pooled until it has this many
 
 
 def null_distribution(result: TestResult, axis: Axes | None = None) -> Axes:
@@ -61,7 +64,9 @@ def association(
     counts: Any = None,
     names: tuple[str, str] = ("x", "y"),
 ) -> Axes:
-    """How far each pair of the commonest labels lies from independence, in standard deviations.
+    """How far each pair of labels lies from independence, in standard deviations.
+
+    Many numbers or times are merged into ranges. Of many other labels, the commonest are shown.
 
     Args:
         x: one variable's labels.
@@ -73,32 +78,51 @@ def association(
     Returns:
         The axis.
     """
-    sides = [pooled(read_one(side))[0] for side in (x, y)]
-    weights = np.ones(sides[0].symbols.shape) if counts is None else np.asarray(counts, float)
-    margins = [np.bincount(side.symbols, weights) / weights.sum() for side in sides]
-    shown = [np.sort(np.argsort(-margin, kind="stable")[:MAX_SIDE]) for margin in margins]
-    table = np.zeros([len(codes) for codes in shown])
-    inside = np.isin(sides[0].symbols, shown[0]) & np.isin(sides[1].symbols, shown[1])
-    cells = [
-        np.searchsorted(codes, side.symbols[inside])
-        for codes, side in zip(shown, sides, strict=True)
-    ]
-    np.add.at(table, tuple(cells), weights[inside])
-    rows, columns = (margin[codes] for margin, codes in zip(margins, shown, strict=True))
-    expected = weights.sum() * np.outer(rows, columns)
-    variance = expected * np.outer(1 - rows, 1 - columns)
+    coded = [pooled(read_one(side))[0] for side in (x, y)]
+    weights = np.ones(coded[0].symbols.shape) if counts is None else np.asarray(counts, float)
+    across, up = (_side(each, weights) for each in coded)
+    table = np.zeros((len(across.ticks), len(up.ticks)))
+    inside = (across.places >= 0) & (up.places >= 0)
+    np.add.at(table, (across.places[inside], up.places[inside]), weights[inside])
+    expected = weights.sum() * np.outer(across.shares, up.shares)
+    variance = expected * np.outer(1 - across.shares, 1 - up.shares)
     scores = (table - expected) / np.sqrt(np.maximum(variance, 0.25))
 
     axis = prepared(axis, "Excess of each pair over independence", *names)
+    axis.set(xlabel=axis.get_xlabel() + across.note, ylabel=axis.get_ylabel() + up.note)
     limit = max(3, abs(scores).max())
-    image = axis.imshow(scores.T, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto")
+    origin: Any = "lower" if have_order(coded[1].labels) else "upper"
+    image = axis.imshow(
+        scores.T, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", origin=origin
+    )
     axis.figure.colorbar(image, ax=axis, label="standard deviations")
-    ticks = [
-        list(map(literal, labels_of(side)[codes])) for side, codes in zip(sides, shown, strict=True)
-    ]
-    axis.set_xticks(range(len(ticks[0])), ticks[0], rotation=90 * (len(ticks[0]) > 6))
-    axis.set_yticks(range(len(ticks[1])), ticks[1])
+    is_crowded = len(across.ticks) > 6 or sum(map(len, across.ticks)) > 40
+    axis.set_xticks(range(len(across.ticks)), across.ticks, rotation=90 * is_crowded)
+    axis.set_yticks(range(len(up.ticks)), up.ticks)
     return axis
+
+
+class _Side(NamedTuple):
+    places: np.ndarray  # of each draw along the axis, or -1 if it is left out
+    shares: np.ndarray  # of all draws, at each place
+    ticks: list[str]
+    note: str  # what was merged or left out
+
+
+def _side(coded: Coded, weights: np.ndarray) -> _Side:
+    labels, shares = labels_of(coded), np.bincount(coded.symbols, weights) / weights.sum()
+    if len(labels) > MAX_SIDE and have_order(coded.labels):
+        most = int(np.clip(np.sqrt(weights.sum() / 5), 3, MOST_RANGES))  # about 5 draws in a cell
+        merged, names = ranges(labels, shares, most)
+        ticks = [literal(name, 28) for name in names]
+        return _Side(merged[coded.symbols], np.bincount(merged, shares), ticks, f",\n{IN_RANGES}")
+    shown = np.sort(np.argsort(-shares, kind="stable")[:MAX_SIDE])
+    places = np.full(len(labels), -1)
+    places[shown] = range(len(shown))
+    note = ""
+    if rarer := len(labels) - len(shown):
+        note = f"\n({rarer:,} rarer left out: {shares[places < 0].sum():.1%} of draws)"
+    return _Side(places[coded.symbols], shares[shown], list(map(literal, labels[shown])), note)
 
 
 def shape(
@@ -109,6 +133,8 @@ def shape(
     start: int = 0,
 ) -> Axes:
     """The data of a shape test, and the range of values where its evidence lies.
+
+    A hazard rate test shows the hazard rate, with rare values pooled.
 
     Args:
         result: of a monotonicity, hazard rate, histogram or Poisson binomial test.
@@ -125,20 +151,38 @@ def shape(
     )
     if isinstance(result, ShapeResult):
         edges = np.append(np.arange(0, result.domain_size, result.bin_width), result.domain_size)
-        curves = {"data": np.asarray(result.profile)[: len(edges) - 1]}
+        shares = np.asarray(result.profile, float)[: len(edges) - 1]
+        if result.is_about_hazard:
+            _hazard(axis, edges + start - 0.5, np.round(shares * float(result.draws)))
+        else:
+            _shares(axis, edges + start - 0.5, shares)
     else:
-        edges, used = np.unique(result.edges), np.diff(np.asarray(result.edges)) > 0
-        curves = {
-            "data": np.asarray(result.observed)[used],
-            "best fit": np.asarray(result.fitted)[used],
-        }
-    places = edges + start - 0.5
-    for label, shares in curves.items():
-        style = {"fill": True, "color": DATA, "alpha": 0.7} if label == "data" else {"color": MODEL}
-        axis.stairs(
-            shares / np.diff(edges), places, linewidth=2 * (label != "data"), label=label, **style
-        )
+        edges, used = np.unique(result.edges) + start - 0.5, np.diff(np.asarray(result.edges)) > 0
+        _shares(axis, edges, np.asarray(result.observed)[used])
+        fitted = np.asarray(result.fitted)[used] / np.diff(edges)
+        axis.stairs(fitted, edges, color=MODEL, linewidth=2, label="best fit")
     if result.rejects():
         span = int(result.start) + start - 0.5, int(result.stop) + start - 0.5
         axis.axvspan(*span, color=ACCENT, alpha=0.18, zorder=0, label="strongest evidence")
     return legend(axis)
+
+
+def _shares(axis: Axes, edges: np.ndarray, shares: np.ndarray) -> None:
+    heights = shares / np.diff(edges)
+    axis.stairs(heights, edges, fill=True, color=DATA, alpha=0.7, linewidth=0, label="data")
+
+
+def _hazard(axis: Axes, edges: np.ndarray, counts: np.ndarray) -> None:
+    """On each step, the constant hazard that leaves as many survivors as the data have."""
+    at_risk = np.append(np.cumsum(counts[::-1])[::-1], 0)
+    least, cuts = min(STEP_DRAWS, at_risk[0] / 8), [0]
+    # The last value seen has hazard 1 whatever it holds, so it is drawn only if it is alone.
+    last = int(np.flatnonzero(counts)[-1]) or 1
+    for place in range(1, last + 1):
+        if max(at_risk[cuts[-1]] - at_risk[place], counts[place : place + 1].sum()) >= least:
+            cuts.append(place)
+    cuts = cuts if cuts[1:] else [0, last]
+    hazard = 1 - (at_risk[cuts[1:]] / at_risk[cuts[:-1]]) ** (1 / np.diff(edges[cuts]))
+    axis.stairs(hazard, edges[cuts], baseline=None, color=DATA, linewidth=2, label="data")
+    beyond = f" ({at_risk[cuts[-1]]:,.0f} draws beyond the curve)" * bool(at_risk[cuts[-1]])
+    axis.set(xlabel=axis.get_xlabel() + beyond, ylabel="hazard rate", ylim=(0, None))

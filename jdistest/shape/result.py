@@ -10,6 +10,7 @@ import numpy as np
 from jdistest.core.execution import AnyArray, static
 from jdistest.core.numerics import as_float
 from jdistest.core.results import TestResult, hidden, names_at
+from jdistest.distance.e_values import has_underflowed
 
 
 class Evidence(IntEnum):
@@ -68,12 +69,14 @@ class ShapeResult(TestResult):
     width: jax.Array
     distance: jax.Array | None = None
     profile: jax.Array = hidden()  # the share of draws in bins of ``bin_width`` values, for plots
+    draws: jax.Array = hidden()
+    is_about_hazard: bool = static(hidden=True, default=False)
     bin_width: int = static(hidden=True, default=1)
     domain_size: int = static(default=0)
     violation: str = static(hidden=True, default="")  # as in "the probabilities rise"
 
     def at_floor(self) -> bool:
-        return bool(self.pvalue <= np.finfo(self.pvalue.dtype).tiny)
+        return has_underflowed(self.pvalue)
 
     def details(self) -> list[str]:
         if not self.rejects():

@@ -1,6 +1,7 @@
 """Cells with a part that JAX cannot trace. That part runs in Python, one replicate at a time, and
 the other still runs in batches on the device."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ import numpy as np
 
 from jdistest.core.execution import is_traced
 from jdistest.simulate.programs import Program, reproducible_jit
-from jdistest.simulate.source import mentions, source_digest
+from jdistest.simulate.source import mentions, reads, source_digest
 from jdistest.simulate.staging import LEAST_CELLS, Staged, stage
 from jdistest.simulate.trial import Trial, keywords
 
@@ -169,7 +170,7 @@ def place(trial: Trial) -> Staged | Hosted:
         if staged := _traced(trial.analyse, trial.stage):
             return staged
         return Hosted(trial, drawing=drawing)
-    with _global_generator_kept():
+    with _global_generator_kept(), _key_explained():
         first = jax.tree.map(_copied, trial.draw_on_host(0))
         if source_digest(first) != source_digest(jax.tree.map(_copied, trial.draw_on_host(0))):
             raise ValueError(
@@ -195,11 +196,17 @@ def _drawing(trial: Trial) -> OnDevice | None:
     staged = _traced(trial.draw, lambda: stage(draw, trial.words))
     if staged is None or source_digest(layouts[0].leaves) != source_digest(layouts[1].leaves):
         return None
-    if not staged.varies and mentions(trial.draw, r"(?i)random|rng|rvs|seed"):  # not fixed data
+    if not staged.varies and _draws_without_key(trial.draw):
         raise ValueError(
             f"the scenario does not use key, so every replicate would be the same. {USE_RNG}"
         )
     return OnDevice(staged, layouts[0])
+
+
+def _draws_without_key(draw: Callable[..., Any]) -> bool:
+    """Unlike fixed data, or a scenario that needs no key in this cell, as where the noise is 0."""
+    has_use = reads(draw, "key") or reads(draw, "shared_key")
+    return not has_use and mentions(draw, r"(?i)random|rng|rvs|seed")
 
 
 def _traced(function: Callable[..., Any], trace: Callable[[], Staged]) -> Staged | None:
@@ -220,6 +227,18 @@ def _global_generator_kept() -> Iterator[None]:
         yield
     finally:
         np.random.set_state(state)  # noqa: NPY002
+
+
+@contextmanager
+def _key_explained() -> Iterator[None]:
+    """Say what to do where a JAX key was taken for NumPy's generator, or for its seed."""
+    try:
+        yield
+    except (AttributeError, TypeError, ValueError) as error:
+        is_about_key = re.search("PRNGKeyArray|key<fry>", str(error))
+        if is_about_key and re.search("(?i)no attribute|seed", str(error)):
+            raise ValueError(f"a JAX key was used as NumPy's generator. {USE_RNG}") from error
+        raise
 
 
 def _kind(leaf: Any) -> str:
