@@ -1,5 +1,6 @@
 """Settings for the tests and for the examples in docstrings."""
 
+import gc
 import logging
 import os
 import shlex
@@ -16,6 +17,7 @@ from jdistest.core.execution import QUICK_COMPILE
 os.environ["JAX_COMPILATION_CACHE_DIR"] = ""  # keeps the command out of the user's cache
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # for xdist's workers, whose idle threads spin
 os.environ["MPLBACKEND"] = "agg"
+gc.set_threshold(100_000, 50, 100)  # tracing makes many objects, and collecting took a tenth
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 

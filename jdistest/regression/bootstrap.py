@@ -147,13 +147,14 @@ def _noise_spectra(
         # A file that is merely sorted by y has no order in time.
         has_order = series.has_trend | ~response.is_sorted
         score = xp.where(has_order, autocorrelation_score(ordered), -np.inf)
-        return score, ordered, series.order, series.has_trend, series.is_tied
+        return score, ordered, series.order, series.has_trend
 
-    chosen = along(series)
+    chosen, is_panel = along(series), None
     if series.by_unit is not None:
         by_unit = along(series.by_unit)
-        chosen = where_rows(by_unit[0] > xp.maximum(chosen[0], PLAIN_SIGN), by_unit, chosen)
-    score, ordered, order, has_trend, is_tied = chosen
+        is_panel = by_unit[0] > xp.maximum(chosen[0], PLAIN_SIGN)
+        chosen = where_rows(is_panel, by_unit, chosen)
+    score, ordered, order, has_trend = chosen
     shows = score > series.threshold
     if (runs := series.runs) is not None:
         # Groups that differ make neighbours alike too. Noise would show within the groups, with
@@ -166,9 +167,12 @@ def _noise_spectra(
         directions = design.directions.at(order[part])[:, : design.search.width]
         noise, share = without_shift(ordered, xp.take(design.space.basis, order, 0))
         found = posterior_spectra(noise[part], directions, has_trend)
-        # Ties that were sorted by y would pass for noise that cancels.
-        ratios = xp.maximum(found.ratios, xp.where(is_tied, 1, 0).astype(found.ratios.dtype))
-        return Spectra(found.cumulative, xp.where(is_tied, 1, share * found.scales), ratios)
+        found = found._replace(scales=share * found.scales)
+        if is_panel is None:
+            return found
+        # Rows sorted by y at each time also look like units, but their noise does not cancel.
+        raised = Spectra(found.cumulative, xp.ones_like(found.scales), xp.maximum(found.ratios, 1))
+        return where_rows(is_panel, raised, found)
 
     if not is_traced(shows):
         return shows, spectra() if shows else None

@@ -38,7 +38,7 @@ class Series(NamedTuple):
     threshold: AnyArray  # of the autocorrelation's z-score
     has_trend: AnyArray  # whether some covariate follows that order
     clock: AnyArray  # the covariate that is a time axis; for none, -1 if traced and else None
-    is_tied: AnyArray  # whether what sets the order has many ties, which y may have broken
+    is_tied: AnyArray  # whether many times are equal; their order could then pass for a cycle
     runs: AnyArray  # each row's group, if the table lists one after another; else 0, or None
     by_unit: "Series | None" = None  # if they are a panel, one unit's rows after another's
 
@@ -119,8 +119,7 @@ def _as_series(
             return series
         starts = np.maximum.accumulate(np.where(np.append(1, steps) != 0, given, 0))
         given = np.argsort(given - starts, stable=True)
-    by_unit = _in_order(values[given], columns, given, always=True)
-    return series._replace(by_unit=by_unit._replace(is_tied=np.True_))
+    return series._replace(by_unit=_in_order(values[given], columns, given, always=True))
 
 
 def _in_order(

@@ -38,7 +38,7 @@ def panel(
     table = pd.DataFrame({name: _autoregression(rng, 0.8, units, times) for name in "xy"})
     table["year"] = np.tile(1800 + np.arange(times), units)
     table["date"] = pd.to_datetime(table.year.astype(str))
-    table["y"] += cycle * np.cos(table.year / 5)
+    table["y"] += cycle * np.cos((table.year - 1800) / 5)
     table = table.sort_values("year", kind="stable") if by_time else table
     if time == "index":
         table = table.set_index("date")
