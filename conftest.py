@@ -34,7 +34,8 @@ settings.load_profile("seeded")
 # Most tests compile for far longer than they run, and unoptimised code compiles in a fifth of the
 # time. With ``xla_flags_reset``, XLA reads its flags again for each compilation.
 OPTIMISED = {"xla_backend_optimization_level": 3, "xla_cpu_use_fusion_emitters": True}
-OWN_FLAGS = os.environ.get("XLA_FLAGS", "")
+# Kept apart, since xdist's workers inherit the flags that are set below.
+OWN_FLAGS = os.environ.setdefault("OWN_XLA_FLAGS", os.environ.get("XLA_FLAGS", ""))
 
 
 def set_compiler(optimised):

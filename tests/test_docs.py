@@ -10,6 +10,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 ALL_PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PAGES = [page for page in ALL_PAGES if page.name != "reference.md"]  # its examples run as doctests
+LONG_RUNNING = ("README.md", "two-samples.md", "simulation.md")
 FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 
 
@@ -19,7 +20,9 @@ def blocks(page, language):
 
 def each_of(pages):
     names = [page.relative_to(ROOT).as_posix().removeprefix("docs/") for page in pages]
-    return pytest.mark.parametrize("page", pages, ids=names)
+    marks = [[pytest.mark.optimised] * (name in LONG_RUNNING) for name in names]
+    cases = (pytest.param(page, marks=own) for page, own in zip(pages, marks, strict=True))
+    return pytest.mark.parametrize("page", list(cases), ids=names)
 
 
 def pages_with(language):

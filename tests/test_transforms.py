@@ -63,6 +63,7 @@ def test_jit_of_vmap_agrees_with_plain_calls(case, traced, plain):
     assert_agrees(traced.lower().compile()(*case.batch), plain)
 
 
+@pytest.mark.exhaustive
 def test_scan_inside_shard_map_agrees_with_plain_calls(case, plain):
     mesh, rows = jax.make_mesh((1,), ("rows",)), PartitionSpec("rows")
 
