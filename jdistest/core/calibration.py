@@ -106,10 +106,13 @@ class _Joint(PyTree):
 
     def _bounded(self, found: Calibrated, observed: Any, draws: Any, count: Any) -> Calibrated:
         """With the least p-value, if the first look's draws prove one that is far smaller."""
+        is_open = found.pvalue <= 1 / 4  # a larger one ends the test anyway
+        if is_open is np.False_:
+            return found
         log_tail = self.null.log_tail(observed, draws[: 4 * ENOUGH - 1])
         if log_tail is None:
             return found
-        is_certain = (log_tail < LOG_CERTAIN) & (found.pvalue > 0) & (count < self.n_resamples)
+        is_certain = (log_tail < LOG_CERTAIN) & is_open & (count < self.n_resamples)
         return found._replace(pvalue=xp.where(is_certain, 1 / (self.n_resamples + 1), found.pvalue))
 
 
@@ -260,7 +263,9 @@ class _Pool(NamedTuple):
         # Within one statistic, the draws that score at least as well lie above one threshold.
         better, as_good = self._entry(data, best - np.array([[1], [0]], np.int32))
         thresholds = xp.minimum(better, xp.maximum(as_good, as_far_out))
-        extreme = reduce(operator.or_, (self.draws[row] >= thresholds[row] for row in rows))
+        extreme = reduce(
+            operator.or_, (self.draws[row] >= thresholds[row] for row in range(n_statistics))
+        )
         whole, part = divmod(self.count, 2 * N_QUANTILES)  # the product would overflow
         odd = 2 * np.arange(N_QUANTILES, dtype=np.int32) + 1
         places = n_draws - self.count + odd * whole + odd * part // (2 * N_QUANTILES)
@@ -279,7 +284,7 @@ class _Pool(NamedTuple):
         """The least value of each statistic whose weighted rank is within each limit."""
         n_statistics, n_draws = self.draws.shape
         place = n_draws - limits // self.weights[None]
-        around = xp.clip(xp.stack([place - 1, place]), 0, n_draws - 1)
+        around = xp.clip(place[None] - np.array([[[1]], [[0]]], np.int32), 0, n_draws - 1)
         below, above = self.ascending[np.arange(n_statistics, dtype=np.int32), around]
         # Inserting the data into a sorted row moves the value at ``place`` to this median.
         runner_up = xp.where(
@@ -290,7 +295,7 @@ class _Pool(NamedTuple):
 
     def _nudged(self, values: AnyArray, direction: int) -> AnyArray:
         """The furthest values that still tie with ``values``."""
-        unit = xp.broadcast_to(self.unit, values.shape)
+        unit = self.unit.reshape((1,) * (values.ndim - 1) + (-1,))
         return values + direction * _rounding(values) * (abs(values) + unit)
 
 

@@ -21,7 +21,7 @@ AnyArray: TypeAlias = Any
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_PLAIN = frozenset([np.ndarray, int, float, bool, *np.sctypeDict.values()])
+_PLAIN = frozenset([np.ndarray, int, float, bool, type, type(None), *np.sctypeDict.values()])
 WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # the default leaves half of AVX-512 idle
 QUICK_COMPILE: dict[str, Any] = {"xla_backend_optimization_level": 0}
 if jax.__version_info__ < (0, 11):  # the older code generator is quicker, while it exists
@@ -111,8 +111,8 @@ def primitive(on_host: Callable[..., Any], traced: Callable[..., Any]) -> Callab
     """One operation that NumPy and JAX each provide. ``like`` counts as one more argument."""
 
     def run(*args: Any, like: Any = None, **kwargs: Any) -> Any:
-        if not kwargs and like is None and _PLAIN.issuperset(map(type, args)):
-            return on_host(*args)  # asking would take longer than a small operation does
+        if _PLAIN.issuperset(map(type, (*args, like, *kwargs.values()))):
+            return on_host(*args, **kwargs)  # asking would take longer than a small operation does
         return (traced if is_traced(args, kwargs, like) else on_host)(*args, **kwargs)
 
     return run
@@ -128,6 +128,8 @@ class _Namespace:
 
 
 xp: Any = _Namespace(np, jnp)
+# NumPy's own version checks its arguments for longer than a small operation takes.
+xp.clip = primitive(lambda x, low, high: np.minimum(np.maximum(x, low), high), jnp.clip)
 xp.linalg, xp.fft = _Namespace(np.linalg, jnp.linalg), _Namespace(np.fft, jnp.fft)
 # NVIDIA cards otherwise round a float32 product to TF32.
 matmul = primitive(np.matmul, lambda left, right: jnp.matmul(left, right, precision="highest"))

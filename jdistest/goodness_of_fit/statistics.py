@@ -117,4 +117,4 @@ def _weights(expected: AnyArray, weight: AnyArray) -> list[AnyArray]:
 
 def _sums(weights: list[AnyArray], squares: AnyArray, *others: AnyArray) -> AnyArray:
     terms = [*(weight * squares for weight in weights), *others]
-    return xp.stack([term.sum() for term in terms])
+    return xp.asarray([term.sum() for term in terms])

@@ -84,8 +84,8 @@ def regression_test(
         null: "zero", "constant", "linear", a polynomial degree, known values ``f0(x)`` or the
             function that gives them, or a ``LinearModel``, ``GLM`` or ``NonlinearModel``.
         groups: a cluster's label for each row. Rows may depend on each other within a cluster.
-        dependence: "auto" allows for serial correlation if a covariate is a time axis or the
-            order of the rows shows it; "serial" always does, and "independent" never.
+        dependence: "auto" allows for serial correlation if there is a time axis or a date index,
+            or the order of the rows shows it; "serial" always does, and "independent" never.
         kernel: one of ``jdistest.kernels``, or a ``jax.numpy`` function of two points or of two
             matrices of points. The default for one kernel is ``Matern()``.
         stop: "adaptive" looks at steps 1, 3, 9 and so on. The rules "testing" and "estimation", or
