@@ -75,6 +75,7 @@ def test_scan_inside_shard_map_agrees_with_plain_calls(case, plain):
     assert_agrees(run(jax.device_put(case.batch, NamedSharding(mesh, rows))), plain)
 
 
+@pytest.mark.exhaustive
 def test_it_lowers_on_a_mesh_with_explicit_axes(case):
     sharding = NamedSharding(jax.make_mesh((1,), ("rows",)), PartitionSpec("rows"))
     lowered = jax.jit(jax.vmap(case.call)).lower(*jax.device_put(case.batch, sharding))

@@ -139,6 +139,7 @@ def test_a_fit_of_many_scores_has_a_gradient(rng):
 
 
 @pytest.mark.optimised
+@pytest.mark.exhaustive
 def test_learned_bandwidths_gain_power():
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "learn_bandwidths.py"))
     study = example["study"](trials=12)

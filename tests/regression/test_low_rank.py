@@ -83,6 +83,7 @@ def test_a_traced_low_rank_design_gives_the_same_answer(rng):
 
 @pytest.mark.usefixtures("every_resample")
 @pytest.mark.parametrize("d", [1, 2])
+@pytest.mark.exhaustive
 def test_one_key_gives_one_pvalue_with_or_without_jit(rng, d):
     def run(x, y):
         return jd.regression_test(x, y, kernel=jd.kernels.Matern(), key=0).pvalue

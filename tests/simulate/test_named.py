@@ -68,6 +68,7 @@ def test_a_shipped_config_has_the_outcomes_that_it_draws(path):
 
 
 @pytest.mark.optimised
+@pytest.mark.exhaustive
 def test_the_example_sees_a_warm_decoder(tmp_path, monkeypatch):
     monkeypatch.setattr("sys.argv", ["batch_study.py", str(tmp_path)])
     runpy.run_path(str(ROOT / "examples/batch_study.py"))
@@ -203,6 +204,7 @@ def test_a_study_of_densities_agrees_with_plain_calls(rng):
         ("independence_test", {"name": "paired_measurements", "shape": "fan"}),
     ],
 )
+@pytest.mark.exhaustive
 def test_studies_of_measurements_show_size_and_power(name, scenario):
     study = Study(
         scenario=scenario | {"samples": 100},

@@ -220,6 +220,7 @@ def test_one_kernel_serves_both_precisions(rng):
 
 
 @pytest.mark.optimised
+@pytest.mark.exhaustive
 def test_the_example_trains_a_kernel_that_sees_more():
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples/train_deep_kernel.py"))
     untrained, trained = example["study"](3)
