@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
 
-from jdistest.core.execution import P, PyTree, T, is_traced
+from jdistest.core.execution import P, PyTree, T, is_recording, is_traced
 
 
 def entry_point(function: Callable[P, T]) -> Callable[P, T]:
@@ -47,8 +47,10 @@ class _Caller(NamedTuple):
     def moved(self, value: Any) -> Any:
         """``value`` on the current mesh. A user's function goes back to the caller's to run, since
         the traced values that it closes over are there."""
-        if isinstance(value, jax.core.Tracer) and not jax.typeof(value).sharding.mesh.empty:
-            return jax.sharding.reshard(value, PartitionSpec())
+        if isinstance(value, jax.core.Tracer):
+            # Under ``vmap`` of concrete values there is no mesh, and no program to move them in.
+            is_placed = is_recording() or not jax.typeof(value).sharding.mesh.empty
+            return jax.sharding.reshard(value, PartitionSpec()) if is_placed else value
         if isinstance(value, dict):  # JAX would sort its keys
             return {key: self.moved(each) for key, each in value.items()}
         if isinstance(value, PyTree):  # its functions are static

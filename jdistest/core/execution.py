@@ -157,8 +157,12 @@ def on_accelerator() -> bool:
 
 def is_plain_cpu_call(*values: Any) -> bool:
     """Whether work on ``values`` runs now on a CPU: none is traced, and no jit is recording."""
-    # The cheapest operation that a jit records even of a constant.
-    return not is_traced(values, jax.lax.stop_gradient(np.float32(0))) and not on_accelerator()
+    return not (is_traced(values) or is_recording() or on_accelerator())
+
+
+def is_recording() -> bool:
+    """Whether a jit is, which shows in the cheapest operation on a constant."""
+    return is_traced(jax.lax.stop_gradient(np.float32(0)))
 
 
 @cache
