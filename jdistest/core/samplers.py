@@ -116,9 +116,8 @@ def _by_inversion(
     """
 
     def invert() -> jax.Array:
-        counts = np.arange(
-            1, LARGEST_SMALL_COUNT + 1, dtype=mean.dtype
-        )  # written out, they all fuse
+        # The steps are written out, so that they fuse into one kernel.
+        counts = np.arange(1, LARGEST_SMALL_COUNT + 1, dtype=mean.dtype)
         masses = list(accumulate(map(jax.jit(ratio), counts), jax.lax.mul))
         tails, (coarse, fine) = list(accumulate(masses[::-1], jax.lax.add)), words()
         uniform = (coarse.astype(mean.dtype) + unit_interval(fine)) * 2.0**-32 * (1 + tails[-1])

@@ -186,22 +186,18 @@ def _multipliers(
     residuals, width, search = response.residuals, len(scores), design.search
     leverage, observed_total = (design.space.basis**2).sum(axis=1), (residuals**2).sum()
 
-    def guard(shares: AnyArray, spread: Spread, values: AnyArray, n_signs: AnyArray) -> AnyArray:
+    def guard(shares: AnyArray, spread: Spread, values: AnyArray, n_units: AnyArray) -> AnyArray:
         squares = values**2
         typical = (leverage * squares).sum() / xp.maximum(squares.sum(), 1e-20)
-        return guards.inflation(design, response, scores, shares, spread, typical, n_signs)
+        return guards.inflation(design, response, scores, shares, spread, typical, n_units)
 
     if rows.groups is not None:
         values = _unshrunk(residuals, design.space.basis, rows.groups)
         shares, null_shares = design.directions.shares(values, width, rows.groups)
         multipliers = Multipliers(shares, null_shares, (values**2).sum(), observed_total)
         spread = Spread.of(search, multipliers, design.dof)
-        return (
-            multipliers,
-            spread,
-            guard(shares, spread, values, rows.n_clusters.astype(float)),
-            True,
-        )
+        inflation = guard(shares, spread, values, rows.n_clusters.astype(float))
+        return multipliers, spread, inflation, True
 
     # Residuals are taken as if each row had been left out of the null fit, then scaled so that
     # a resample leaves, on average, as large a sum of squares as the data did.

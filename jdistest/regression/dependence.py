@@ -89,9 +89,8 @@ def read_rows(
         replicates = Replicates((values[:, None] == values[None]).all(axis=-1).astype(float))
     if dependence == "independent":
         return Rows(replicates=replicates), True
-    return Rows(
-        None, _as_series(values, x.columns, times, dependence == "serial"), replicates
-    ), True
+    series = _as_series(values, x.columns, times, dependence == "serial")
+    return Rows(series=series, replicates=replicates), True
 
 
 def _as_series(

@@ -6,6 +6,7 @@ in the cosine basis weighs such spectra, with and without a smooth departure on 
 the departure hides no correlation. Each resample then draws one spectrum from that posterior.
 """
 
+from collections.abc import Callable
 from functools import lru_cache
 from importlib import import_module
 from typing import NamedTuple
@@ -75,7 +76,7 @@ class Cycle(NamedTuple):
 
 def autocorrelation_score(series: AnyArray) -> AnyArray:
     """The larger z-score of the first lag, and of the first four together, for any variances."""
-    return _strongest_lag([series[lag:] * series[:-lag] for lag in range(1, min(5, len(series)))])
+    return _strongest_lag(lambda lag: series[lag:] * series[:-lag], len(series))
 
 
 def score_within(series: AnyArray, runs: AnyArray) -> AnyArray:
@@ -90,10 +91,11 @@ def score_within(series: AnyArray, runs: AnyArray) -> AnyArray:
         unbiased = centred[lag:] * centred[:-lag] + bias[lag:] + bias[:-lag]
         return xp.where(runs[lag:] == runs[:-lag], unbiased, 0)
 
-    return _strongest_lag([products(lag) for lag in range(1, min(5, len(series)))])
+    return _strongest_lag(products, len(series))
 
 
-def _strongest_lag(products: list[AnyArray]) -> AnyArray:
+def _strongest_lag(products_at: Callable[[int], AnyArray], n: int) -> AnyArray:
+    products = [products_at(lag) for lag in range(1, min(5, n))]
     sums, squares = (
         xp.stack([f(each).sum() for each in products]) for f in (xp.positive, xp.square)
     )

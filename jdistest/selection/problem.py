@@ -18,6 +18,7 @@ from jdistest.core.execution import (
     AnyArray,
     bucket,
     is_plain_cpu_call,
+    is_recording,
     is_traced,
     on_accelerator,
     to_numpy,
@@ -130,7 +131,7 @@ def density_problem(
         (own, rival, error), sound, count = line.masses(), np.True_, math.inf
         if is_traced(seen.points):
             evaluate = line.look_up
-        elif key is not None and not is_traced(jax.device_put(0)):
+        elif key is not None and not is_recording():
             uses_cdfs = error <= LOOSE_ERROR
     if not uses_cdfs:
         size = m if is_traced(seen.weights) else int(seen.weights.sum(axis=1).max())
