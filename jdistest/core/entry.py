@@ -11,11 +11,18 @@ import numpy as np
 from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
 
 from jdistest.core.execution import P, PyTree, T, is_recording, is_traced
+from jdistest.core.residence import stays_on_device
 
 
 def entry_point(function: Callable[P, T]) -> Callable[P, T]:
-    """A public function. It returns JAX arrays, and lets the compiler place its work on a mesh
-    with explicit axes; the result's batch axes are then sharded as the data's."""
+    """A public function. It leaves large arrays on their accelerator, returns JAX arrays, and
+    lets the compiler place its work on a mesh with explicit axes; the result's batch axes are
+    then sharded as the data's."""
+    return host_entry_point(stays_on_device(function))
+
+
+def host_entry_point(function: Callable[P, T]) -> Callable[P, T]:
+    """An ``entry_point`` that needs its data's values, and so reads even large ones on the host."""
 
     @wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> T:

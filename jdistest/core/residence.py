@@ -27,7 +27,10 @@ def stays_on_device(function: Callable[P, T]) -> Callable[P, T]:
         )
         args, kwargs = jax.tree.unflatten(tree, leaves)
         result: Any = function(*args, **kwargs)
-        return result, jnp.all(result.valid if hasattr(result, "valid") else ~jnp.isnan(result))
+        if hasattr(result, "valid"):
+            return result, jnp.all(result.valid)
+        is_blank = result == -1 if result.dtype.kind == "i" else jnp.isnan(result)  # by ``poison``
+        return result, ~is_blank.any()
 
     @wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> T:

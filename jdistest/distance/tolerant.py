@@ -17,7 +17,6 @@ from jdistest.core.frozen import is_frozen
 from jdistest.core.loops import map_batch
 from jdistest.core.numerics import as_float
 from jdistest.core.points import Points, looks_measured, require_labels
-from jdistest.core.residence import stays_on_device
 from jdistest.core.results import (
     LEVEL,
     NOVELTY,
@@ -241,7 +240,6 @@ class DistanceResult(Result):
 
 
 @entry_point
-@stays_on_device
 def tv_distance(
     data: Data,
     reference: Distribution | Counts | None = None,

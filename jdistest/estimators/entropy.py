@@ -15,7 +15,6 @@ from jdistest.core.entry import entry_point
 from jdistest.core.execution import AnyArray, dispatch, matmul, xp
 from jdistest.core.loops import map_batch
 from jdistest.core.numerics import as_float, float_dtype
-from jdistest.core.residence import stays_on_device
 from jdistest.estimators import unseen
 from jdistest.estimators.classical import (
     LARGEST_DOMAIN,
@@ -52,7 +51,6 @@ class _Summary(NamedTuple):
 
 
 @entry_point
-@stays_on_device
 def entropy(
     data: Data | Fingerprint,
     *,

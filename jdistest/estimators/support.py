@@ -13,7 +13,6 @@ from jdistest.core.entry import entry_point
 from jdistest.core.execution import AnyArray, dispatch, xp
 from jdistest.core.loops import map_batch
 from jdistest.core.numerics import as_float
-from jdistest.core.residence import stays_on_device
 from jdistest.estimators import unseen
 from jdistest.estimators.classical import wu_yang_support
 from jdistest.estimators.estimate import SupportEstimate, normal_quantile
@@ -41,7 +40,6 @@ class _Summary(NamedTuple):
 
 
 @entry_point
-@stays_on_device
 def support_size(
     data: Data | Fingerprint,
     *,

@@ -14,7 +14,6 @@ from jdistest.core.entry import entry_point
 from jdistest.core.execution import is_traced
 from jdistest.core.frozen import Continuous, is_continuous
 from jdistest.core.points import Points, require_labels
-from jdistest.core.residence import stays_on_device
 from jdistest.core.results import TestResult
 from jdistest.distance.tolerant import TolerantResult, tolerant_identity
 from jdistest.goodness_of_fit.cells import Cells, listed_cells, read_cells
@@ -42,7 +41,6 @@ def identity_test(
     data: Data, reference: Distribution, *, key: Key, tolerance: Scalar, n_resamples: int = ...
 ) -> TolerantResult: ...
 @entry_point
-@stays_on_device
 def identity_test(
     data: Data | Points,
     reference: Distribution | Continuous,
@@ -101,7 +99,6 @@ def uniformity_test(
     data: Data, *, domain_size: int, key: Key, tolerance: Scalar, n_resamples: int = ...
 ) -> TolerantResult: ...
 @entry_point
-@stays_on_device
 def uniformity_test(
     data: Data, *, domain_size: int, key: Key, tolerance: Scalar = 0.0, n_resamples: int = 9999
 ) -> TestResult:

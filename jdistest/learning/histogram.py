@@ -16,7 +16,6 @@ from jdistest.core.entry import entry_point
 from jdistest.core.execution import bucket, dispatch, segment_sum
 from jdistest.core.loops import fori_loop, map_batch, map_blocks, scan
 from jdistest.core.numerics import resized
-from jdistest.core.residence import stays_on_device
 from jdistest.learning.footprint import Footprint
 from jdistest.learning.learned import MAX_DOMAIN, Learned
 from jdistest.selection.select import select
@@ -47,7 +46,6 @@ class Histogram(Learned):
 
 
 @entry_point
-@stays_on_device
 def learn_histogram(data: Data, n_pieces: int, *, domain_size: int) -> Histogram:
     """A distribution on ``0..domain_size-1`` with at most ``n_pieces`` constant pieces.
 

@@ -14,7 +14,6 @@ from jdistest.core.entry import entry_point
 from jdistest.core.execution import AnyArray, dispatch, on_accelerator, primitive, xp
 from jdistest.core.loops import fold, map_rows
 from jdistest.core.numerics import as_float
-from jdistest.core.residence import stays_on_device
 from jdistest.core.sorting import cummax
 from jdistest.learning.footprint import Footprint
 from jdistest.learning.isotonic import non_increasing
@@ -54,7 +53,6 @@ class Unimodal(Learned):
 
 
 @entry_point
-@stays_on_device
 def learn_monotone(data: Data, *, domain_size: int) -> Monotone:
     """The likeliest non-increasing distribution on ``0..domain_size-1``: Grenander's estimator.
 
@@ -77,7 +75,6 @@ def learn_monotone(data: Data, *, domain_size: int) -> Monotone:
 
 
 @entry_point
-@stays_on_device
 def learn_unimodal(data: Data, *, domain_size: int) -> Unimodal:
     """A distribution that rises, then falls: Grenander's estimator on either side of a split.
 

@@ -14,7 +14,6 @@ from jdistest.core.entry import entry_point
 from jdistest.core.execution import bucket, dispatch
 from jdistest.core.loops import map_batch
 from jdistest.core.numerics import resized
-from jdistest.core.residence import stays_on_device
 from jdistest.learning.coins import GROUPS_PER_SIDE, expand, fit_poisson_binomial
 from jdistest.learning.footprint import Footprint
 from jdistest.learning.learned import Learned
@@ -47,7 +46,6 @@ class LearnedPoissonBinomial(Learned):
 
 
 @entry_point
-@stays_on_device
 def learn_poisson_binomial(data: Data, n_coins: int) -> LearnedPoissonBinomial:
     """The distribution of the number of heads among ``n_coins`` coins, from observed sums.
 

@@ -18,7 +18,6 @@ from jdistest.core.entry import entry_point
 from jdistest.core.execution import bucket, dispatch, on_accelerator
 from jdistest.core.loops import map_batch, scan
 from jdistest.core.numerics import X64_HINT, as_float, float_dtype, pad, resized
-from jdistest.core.residence import stays_on_device
 
 MAX_COINS = 2**17  # the work is quadratic
 FEW_COINS = 256  # up to here, one coin at a time is quickest on a CPU
@@ -36,7 +35,6 @@ LOGARITHMIC = Arithmetic(LOG_ZERO, 0.0, lambda a, b: jax.nn.logsumexp(a + b, axi
 
 
 @entry_point
-@stays_on_device
 def poisson_binomial_pmf(probabilities: ArrayLike) -> Float[Array, "... n+1"]:
     """``P(X = k)`` for ``k = 0..n``: the coefficients of ``∏ (1 - p_i + p_i z)``.
 
@@ -56,7 +54,6 @@ def poisson_binomial_pmf(probabilities: ArrayLike) -> Float[Array, "... n+1"]:
 
 
 @entry_point
-@stays_on_device
 def poisson_binomial_logpmf(probabilities: ArrayLike) -> Float[Array, "... n+1"]:
     """``log P(X = k)`` for ``k = 0..n``, with no underflow; ``-inf`` only for impossible ``k``.
 

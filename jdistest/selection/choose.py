@@ -13,7 +13,6 @@ from jdistest.core.entry import entry_point
 from jdistest.core.execution import AnyArray, dispatch, xp
 from jdistest.core.numerics import X64_HINT, as_float, float_dtype
 from jdistest.core.points import Points
-from jdistest.core.residence import stays_on_device
 from jdistest.core.results import Result, hidden
 from jdistest.selection.masses import play, rounding
 from jdistest.selection.problem import Hypothesis, read_problem
@@ -66,7 +65,6 @@ class Choice(Result):
 
 
 @entry_point
-@stays_on_device
 def choose(
     data: Data | Points,
     first: Hypothesis,

@@ -17,7 +17,6 @@ from jdistest.core.execution import AnyArray, dispatch, xp
 from jdistest.core.loops import map_blocks
 from jdistest.core.numerics import as_float
 from jdistest.core.points import Points
-from jdistest.core.residence import stays_on_device
 from jdistest.selection.choose import read_epsilon
 from jdistest.selection.masses import own_excess, rounding, search_cells
 from jdistest.selection.problem import Hypotheses, read_problem
@@ -50,7 +49,6 @@ class Decision(NamedTuple):
 
 
 @entry_point
-@stays_on_device
 def select(
     data: Data | Points,
     hypotheses: Hypotheses,

@@ -16,7 +16,6 @@ from jdistest.core.execution import AnyArray, block_cells, dispatch, matmul, sto
 from jdistest.core.memory import require_memory
 from jdistest.core.numerics import as_float, pad
 from jdistest.core.points import Points
-from jdistest.core.residence import stays_on_device
 from jdistest.selection.limits import SOFT_PAIR, require_time
 from jdistest.selection.problem import (
     Hypotheses,
@@ -33,7 +32,6 @@ CELL_BYTES = 48  # six arrays of float64, for each hypothesis and each symbol or
 
 
 @entry_point
-@stays_on_device
 def soft_select(
     data: Data | Points,
     hypotheses: Hypotheses,

@@ -16,7 +16,6 @@ from jdistest.core.execution import AnyArray, dispatch, is_plain_cpu_call, on_ac
 from jdistest.core.loops import map_blocks
 from jdistest.core.numerics import float_dtype
 from jdistest.core.points import Points
-from jdistest.core.residence import stays_on_device
 from jdistest.core.results import Result
 from jdistest.core.threads import map_row_blocks
 from jdistest.selection.limits import require_table_memory, require_time
@@ -76,7 +75,6 @@ class Symbols(NamedTuple):
 
 
 @entry_point
-@stays_on_device
 def scheffe_table(
     data: Data | Points,
     hypotheses: Hypotheses,

@@ -11,7 +11,6 @@ from jdistest.core.checks import Key
 from jdistest.core.data import Data
 from jdistest.core.entry import entry_point
 from jdistest.core.numerics import as_float
-from jdistest.core.residence import stays_on_device
 from jdistest.learning.isotonic import non_increasing
 from jdistest.shape.layer_sums import layer_sum_finding
 from jdistest.shape.pairs import Pairs, adjacent_pairs
@@ -27,7 +26,6 @@ MANY_PAIRS_SHARE, ONE_PAIR_SHARE = 0.75, 0.25  # of the pairs' share
 
 
 @entry_point
-@stays_on_device
 def hazard_rate_test(
     data: Data, *, domain_size: int, key: Key | None = None, n_resamples: int = 9999
 ) -> ShapeResult:

@@ -7,7 +7,6 @@ import numpy as np
 from jdistest.core.checks import Key, whole
 from jdistest.core.data import Data
 from jdistest.core.entry import entry_point
-from jdistest.core.residence import stays_on_device
 from jdistest.shape.layer_sums import layer_sum_finding
 from jdistest.shape.pairs import adjacent_pairs
 from jdistest.shape.result import Finding, ShapeResult, strongest
@@ -20,7 +19,6 @@ SMOOTH_SHARE, MANY_PAIRS_SHARE, BREAKS_SHARE = 0.5, 0.25, 0.25
 
 
 @entry_point
-@stays_on_device
 def histogram_test(
     data: Data, n_pieces: int, *, domain_size: int, key: Key | None = None, n_resamples: int = 9999
 ) -> ShapeResult:

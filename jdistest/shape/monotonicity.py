@@ -10,7 +10,6 @@ from jdistest.core.data import Data
 from jdistest.core.entry import entry_point
 from jdistest.core.execution import xp
 from jdistest.core.numerics import as_float
-from jdistest.core.residence import stays_on_device
 from jdistest.core.samplers import key_for
 from jdistest.distance.thinning import plan_thinnings, thin
 from jdistest.shape.layer_sums import layer_sum_finding
@@ -31,7 +30,6 @@ MAX_TOSSES = 2.0**30
 
 
 @entry_point
-@stays_on_device
 def monotonicity_test(
     data: Data,
     *,

@@ -24,7 +24,6 @@ from jdistest.core.execution import (
 )
 from jdistest.core.loops import where_rows
 from jdistest.core.numerics import as_float, deviance
-from jdistest.core.residence import stays_on_device
 from jdistest.core.results import LEVEL, Departure, Explanation, JointResult, explain, hidden
 from jdistest.core.samplers import key_for, random_words, unit_interval
 from jdistest.learning.coins import expand, fit_poisson_binomial
@@ -97,7 +96,6 @@ class PoissonBinomialResult(JointResult):
 
 
 @entry_point
-@stays_on_device
 def poisson_binomial_test(
     data: Data, n_coins: int, *, key: Key, n_resamples: int = 9999
 ) -> PoissonBinomialResult:

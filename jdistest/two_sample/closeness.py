@@ -26,7 +26,7 @@ from jdistest.core.categorical import without_replacement
 from jdistest.core.checks import Key, Scalar, as_key, read_tolerance
 from jdistest.core.data import Counts, Data, Labels, read_data
 from jdistest.core.domains import Pair, read_pair
-from jdistest.core.entry import entry_point
+from jdistest.core.entry import host_entry_point
 from jdistest.core.execution import AnyArray, bucket, dispatch, is_traced, matmul, static, xp
 from jdistest.core.loops import either
 from jdistest.core.numerics import heap_sums, pad, resized
@@ -117,7 +117,7 @@ def closeness_test(
 def closeness_test(
     data: Data, other: Data, *, key: Key, tolerance: Scalar, n_resamples: int = ...
 ) -> TolerantResult: ...
-@entry_point
+@host_entry_point
 def closeness_test(
     data: Any,
     other: Any,

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from jdistest.core.calibration import check_resamples, permutation_test, require_affordable
 from jdistest.core.checks import Key, as_key
 from jdistest.core.data import Data
-from jdistest.core.entry import entry_point
+from jdistest.core.entry import host_entry_point
 from jdistest.core.execution import coarse_bucket, dispatch, is_traced, xp
 from jdistest.core.numerics import resized
 from jdistest.core.points import Points, require_aligned
@@ -70,7 +70,7 @@ def independence_test(
     counts: ArrayLike | None = ...,
     n_resamples: int = ...,
 ) -> JointResult: ...
-@entry_point
+@host_entry_point
 def independence_test(
     x: Any,
     y: Any = None,

@@ -5,6 +5,8 @@ import pytest
 
 import jdistest as jd
 from jdistest.core import residence
+from jdistest.core.checks import poison, require
+from jdistest.core.entry import entry_point
 from jdistest.core.execution import is_traced
 
 
@@ -17,7 +19,7 @@ def _as_on_a_card(monkeypatch):
 def test_only_large_device_arrays_are_traced_and_seeds_share_a_program():
     calls = []
 
-    @residence.stays_on_device
+    @entry_point
     def total(values, *, key):
         calls.append(is_traced(values))
         return values.sum()
@@ -36,3 +38,21 @@ def test_answers_and_errors_are_those_of_the_host():
         jd.learn_monotone(jd.Counts(jax.device_put(-counts)), domain_size=4)
     with pytest.raises(ValueError, match="probabilities has the value 4"):
         jd.poisson_binomial_pmf(jax.device_put(counts))
+
+
+def test_bad_input_raises_when_the_answer_is_a_whole_number():
+    @entry_point
+    def total(values):
+        return poison(values.sum(), require(values > 0, values, lambda bad: f"got {bad}"))
+
+    assert total(jnp.arange(1, 5)) == 10
+    with pytest.raises(ValueError, match="got 0"):
+        total(jnp.arange(4))
+
+
+@pytest.mark.parametrize("test", [jd.closeness_test, jd.independence_test])
+def test_floats_on_a_device_are_still_read_as_labels(test):
+    ratings = np.tile([0.5, 1.5], 10)
+    found = test(jax.device_put(ratings), jax.device_put(ratings), n_resamples=99, key=0)
+    assert found.pvalue == test(ratings, ratings, n_resamples=99, key=0).pvalue
+    assert not hasattr(found, "column_pvalues")
