@@ -55,6 +55,11 @@ class Observed:
         return self.weights.astype(float).sum(axis=-1)
 
     @property
+    def is_known(self) -> bool:
+        """Whether the values can be looked at, and not just their shape."""
+        return not is_traced(self.symbols, self.weights)
+
+    @property
     def known_size(self) -> np.ndarray | None:
         """``size``, unless it is traced."""
         return None if is_traced(self.weights) else self.size

@@ -27,7 +27,7 @@ class Coded(Observed):
     def counts(self, width: int | None = None) -> AnyArray:
         """Dense counts ``(..., width)``; the domain size by default, or more for padding."""
         width = width or self.domain_size
-        if is_traced(self.symbols, self.weights):
+        if not self.is_known:
             return _scatter(self.symbols, self.weights, width)
         n_sets = int(np.prod(self.batch_shape))
         cells = self.symbols + width * np.arange(n_sets).reshape(*self.batch_shape, 1)
@@ -130,6 +130,11 @@ class Pair(NamedTuple):
     first: AnyArray
     second: AnyArray
     valid: AnyArray
+
+    @property
+    def is_known(self) -> bool:
+        """Whether the counts can be looked at, and not just their shape."""
+        return not is_traced(self.first, self.second)
 
 
 def tally(keys: Sequence[AnyArray], weights: Sequence[AnyArray]) -> Occupied:

@@ -9,7 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import custom_vmap
 
-from jdistest.core.execution import AnyArray, T, block_cells, on_accelerator, primitive, xp
+from jdistest.core.execution import (
+    AnyArray,
+    T,
+    block_cells,
+    is_traced,
+    on_accelerator,
+    primitive,
+    xp,
+)
 
 
 def while_loop(goes_on: Callable[[T], Any], step: Callable[[T], T], start: T) -> T:
@@ -46,6 +54,17 @@ fold = primitive(
     lambda step, start, items: reduce(step, items, start),
     lambda step, start, items: scan(lambda *pair: (step(*pair), None), start, items)[0],
 )
+
+
+def sum_over(term: Callable[[Any], T], count: int, like: Any) -> T:
+    """The sum of the trees ``term(0), ..., term(count - 1)``, with ``like`` whatever they read."""
+    if count == 1:
+        return term(0)
+    add = partial(jax.tree.map, xp.add)
+    if not is_traced(like):
+        return reduce(add, map(term, np.arange(count)))
+    start = zeros_of(jax.eval_shape(term, 0))  # starting from the first term would compile it twice
+    return fold(lambda total, number: add(total, term(number)), start, np.arange(count), like=like)
 
 
 def one_at_a_time(function: Callable[..., T]) -> Callable[..., T]:

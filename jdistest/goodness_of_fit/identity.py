@@ -11,7 +11,6 @@ from jdistest.core.data import Data, Labels, read_data
 from jdistest.core.distributions import Distribution
 from jdistest.core.domains import numbered_within, on_range, remainders
 from jdistest.core.entry import entry_point
-from jdistest.core.execution import is_traced
 from jdistest.core.frozen import Continuous, is_continuous
 from jdistest.core.points import Points, require_labels
 from jdistest.core.results import TestResult
@@ -159,7 +158,8 @@ def uniformity_test(
         result = replace(result, note=note)
     elif (
         labels is None
-        and not (listed or is_sparse or is_traced(values))
+        and observed.is_known
+        and not (listed or is_sparse)
         and observed.symbols.min() == 1
     ):
         note = f"The values were taken to be 0 to {size - 1:,}; if they start at 1, subtract 1."

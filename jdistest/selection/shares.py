@@ -17,14 +17,13 @@ from jdistest.core.execution import (
     AnyArray,
     block_cells,
     dispatch,
-    is_traced,
     matmul,
     on_accelerator,
     primitive,
     stop_gradient,
     xp,
 )
-from jdistest.core.loops import fold, map_blocks, zeros_of
+from jdistest.core.loops import map_blocks, sum_over
 from jdistest.core.numerics import as_float
 from jdistest.selection.densities import Model
 from jdistest.selection.measurements import Measurements
@@ -188,16 +187,6 @@ def _staged(values: Any) -> Any:
 
 def _sum_blocks(block: Callable[[Any, Any], Any], n_rows: int, n_blocks: int, like: Any) -> Any:
     """The sums of ``block(row, number)`` over the numbers, stacked by row."""
-
-    def total(row: AnyArray) -> Any:
-        def add(sums: Any, number: AnyArray) -> Any:
-            more = block(row, number)
-            return more if sums is None else jax.tree.map(xp.add, sums, more)
-
-        if n_blocks == 1:
-            return block(row, 0)
-        # Starting from the first block would compile every density twice.
-        start = zeros_of(jax.eval_shape(block, row, 0)) if is_traced(like) else None
-        return fold(add, start, np.arange(n_blocks), like=like)
-
-    return _in_turn(total, np.arange(n_rows), like=like)
+    return _in_turn(
+        lambda row: sum_over(partial(block, row), n_blocks, like), np.arange(n_rows), like=like
+    )

@@ -27,7 +27,7 @@ from jdistest.core.checks import Key, Scalar, as_key, read_tolerance
 from jdistest.core.data import Counts, Data, Labels, read_data
 from jdistest.core.domains import Pair, read_pair
 from jdistest.core.entry import host_entry_point
-from jdistest.core.execution import AnyArray, bucket, dispatch, is_traced, matmul, static, xp
+from jdistest.core.execution import AnyArray, bucket, dispatch, matmul, static, xp
 from jdistest.core.loops import either
 from jdistest.core.numerics import heap_sums, pad, resized
 from jdistest.core.points import Points, looks_measured, require_labels
@@ -181,9 +181,10 @@ def closeness_test(
     pooled, plan = _prepare(pair, n_resamples, ordered=ordered, samples=(data, other))
     departures = DEPARTURES + (ORDER,) * ordered
     result = permutation_test(_examine, key, pooled, departures, plan, n_resamples)
-    sizes = xp.stack([pair.first.sum(axis=-1), pair.second.sum(axis=-1)], axis=-1)
-    margins, names = (pair.first + pair.second, sizes), ("the pooled sample", "")
-    result = replace(result, obstacle=obstacle(margins, (ordered, True), names))
+    if pair.is_known:
+        sizes = np.stack([pair.first.sum(axis=-1), pair.second.sum(axis=-1)], axis=-1)
+        margins, names = (pair.first + pair.second, sizes), ("the pooled sample", "")
+        result = replace(result, obstacle=obstacle(margins, (ordered, True), names))
     hypothesis = "the two samples come from the same distribution"
     return result.worded("Closeness test", hypothesis, labels=labels, novelty=NOVELTY)
 
@@ -198,7 +199,7 @@ def are_measured(**samples: Any) -> bool:
     read = (read_data(each, name) for name, each in samples.items())
     return any(
         jnp.issubdtype(each.symbols.dtype, jnp.floating)
-        and (is_traced(each.symbols) or looks_measured(each))
+        and (not each.is_known or looks_measured(each))
         for each in read
     )
 
@@ -227,7 +228,7 @@ def _prepare(
         joined = zip([*drawn, order.midranks(totals)], [own, size, size < 0, places], strict=True)
         drawn = [xp.concatenate(each, axis=-1) for each in joined]
     draws, n_repeated = totals.sum(axis=-1), (drawn[1] > 0).sum(axis=-1)
-    if is_traced(totals):
+    if not pair.is_known:
         most_draws = _most_draws(samples)
         width = int(min(totals.shape[-1], most_draws / 2)) + 2 * N_NAMED
         width += order.N_LUMPS * ordered

@@ -11,7 +11,7 @@ import numpy as np
 from jdistest.core.checks import numeric
 from jdistest.core.data import Counts, Labels, Observed, is_labelled, key_array, label_of, read_data
 from jdistest.core.domains import common_batch, named, sortable, tally, whole_weights
-from jdistest.core.execution import AnyArray, static, xp
+from jdistest.core.execution import AnyArray, is_traced, static, xp
 from jdistest.core.numerics import deviance, fits_an_integer
 from jdistest.core.results import KINDS, Explanation, explain
 from jdistest.core.samplers import Urn
@@ -43,6 +43,7 @@ class Extent(NamedTuple):
     labels: tuple[Labels | None, ...]  # of both sides' codes
     most_labels: tuple[int, ...]
     most_draws: float
+    is_known: bool  # whether the counts can be looked at too
 
 
 def read_crosstab(x: Any, y: Any, counts: Any) -> tuple[Crosstab, Extent]:
@@ -72,6 +73,7 @@ def read_crosstab(x: Any, y: Any, counts: Any) -> tuple[Crosstab, Extent]:
         labels=tuple(each for _, each in names),
         most_labels=tuple(shape[-1] if each is None else len(each) for each in labels),
         most_draws=np.inf if weighted.known_size is None else float(weighted.size.max()),
+        is_known=not is_traced(table),
     )
     return Crosstab(table, [codes for codes, _ in names], valid), extent
 

@@ -12,7 +12,7 @@ from jdistest.core.calibration import check_resamples, permutation_test, require
 from jdistest.core.checks import Key, as_key
 from jdistest.core.data import Data
 from jdistest.core.entry import host_entry_point
-from jdistest.core.execution import coarse_bucket, dispatch, is_traced, xp
+from jdistest.core.execution import coarse_bucket, dispatch, xp
 from jdistest.core.numerics import resized
 from jdistest.core.points import Points, require_aligned
 from jdistest.core.results import Departure, JointResult
@@ -134,17 +134,18 @@ def independence_test(
         )
 
     crosstab, extent = read_crosstab(x, y, counts)
-    if is_traced(crosstab):
-        plan = _plan_for_any(extent)
-    else:
-        crosstab, plan = _plan_for_these(crosstab, n_resamples)
     ordered = [have_order(labels) for labels in extent.labels]
+    if extent.is_known:
+        crosstab, plan = _plan_for_these(crosstab, n_resamples)
+        reason = obstacle(crosstab.table[3:], ordered, ("x", "y"))
+    else:
+        plan, reason = _plan_for_any(extent), ""
     if any(ordered):
         crosstab = _with_scores(crosstab, ordered)
     departures = DEPARTURES + (ORDER,) * any(ordered)
     result = permutation_test(_examine, key, crosstab, departures, plan, n_resamples)
     naming = {"labels": extent.labels[0], "partner_labels": extent.labels[1]}
-    result = replace(result, obstacle=obstacle(crosstab.table[3:], ordered, ("x", "y")))
+    result = replace(result, obstacle=reason)
     return result.worded("Independence test", "the two variables are independent", **naming)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jdistest.core.execution import AnyArray, is_traced
+from jdistest.core.execution import AnyArray
 from jdistest.core.results import LEVEL
 
 
@@ -16,7 +16,7 @@ def too_few(n_orders: int) -> str:
 
 def obstacle(margins: Sequence[AnyArray], ordered: Sequence[bool], names: Sequence[str]) -> str:
     """What keeps one concrete table with these two margins from rejecting, if anything does."""
-    if is_traced(margins) or margins[0].ndim > 1:
+    if margins[0].ndim > 1:
         return ""
     for totals, has_order, name in zip(margins, ordered, names, strict=True):
         totals = totals[totals > 0]
