@@ -10,6 +10,7 @@ from jdistest.core.checks import as_key, number, numeric, require_concrete
 from jdistest.core.data import Data, Observed, is_labelled, label_of
 from jdistest.core.distributions import Distribution, align_all
 from jdistest.core.domains import Coded, recode
+from jdistest.core.execution import Numeric
 from jdistest.core.frozen import Continuous, is_continuous, is_frozen
 from jdistest.core.points import Points
 from jdistest.core.results import N_NAMED, explain
@@ -65,8 +66,8 @@ def assert_distribution(
     Impossible: 1 at draw 2.
     """
     __tracebackhide__ = True  # pytest then points at the caller
-    false_alarm = number("false_alarm", false_alarm, above=0, below=1)
     require_concrete(OUTSIDE_JIT, false_alarm)
+    false_alarm = number("false_alarm", false_alarm, above=0, below=1, static=True)
     if is_continuous(reference):
         findings = _of_measurements(data, reference, resolution or 0, false_alarm)
     else:
@@ -90,7 +91,7 @@ def _of_measurements(
             f"Impossible: {values[*place]:g} at draw {place[0] if len(place) == 1 else place}.",
         ]
     codes, mass = fine_cells(levels)
-    coded = recode(Observed(codes, None, True, False), codes, len(mass))
+    coded = recode(Observed(codes, None, np.array(True), False), codes, len(mass))
     draws = _as_draws(coded, mass[None], np.zeros(codes.shape, int))
     if not (lines := _verdict(draws, audit(draws, coded.batch_shape, VALUES), false_alarm)):
         return []
@@ -109,7 +110,7 @@ def _of_labels(data: Observed, reference: Any, false_alarm: float) -> list[str]:
     if impossible := _impossible(coded, table, rows):
         return impossible
     draws, pattern = _as_draws(coded, table, rows), None
-    if cells.shares:
+    if cells.shares and cells.values is not None:
         values, weights = cells.values.ravel(), data.weights
         weights = None if weights is None else weights.reshape(-1, len(values)).sum(axis=0)
         pattern = bits.clearest(values, weights, draws.weight.sum(), cells.shares)
@@ -183,7 +184,7 @@ def _impossible(data: Coded, table: np.ndarray, rows: np.ndarray) -> list[str]:
     ]
 
 
-def _had_probability_zero(strays: int, size: int) -> str:
+def _had_probability_zero(strays: Numeric, size: Numeric) -> str:
     return f"The draws do not follow the reference: {strays:,} of {size:,} had probability zero."
 
 

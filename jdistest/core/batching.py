@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
 from jax.tree_util import Partial
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
 from jdistest.core.calibration import joint_test
-from jdistest.core.execution import block_cells, stop_gradient
+from jdistest.core.execution import AnyArray, block_cells, stop_gradient
 from jdistest.core.loops import map_blocks, where_rows, while_loop, zeros_of
 from jdistest.core.results import Calibrated, Departure
 
@@ -63,8 +63,8 @@ def fold_vmap(function: Callable[[Any, Any], Any], cells: int) -> Callable[[Any,
 def joint_test_by_size(
     key: jax.Array,
     null_at: Partial,
-    observed: Float[Array, "... s"],
-    sizes: Int[Array, "..."],
+    observed: Float[AnyArray, "... s"],
+    sizes: Int[AnyArray, "..."],
     departures: tuple[Departure, ...],
     n_resamples: int,
 ) -> Calibrated:

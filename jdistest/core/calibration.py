@@ -57,14 +57,17 @@ class Null(PyTree):
     def draw(self, key: jax.Array) -> Float[Array, "s"]:
         raise NotImplementedError
 
-    def log_tail(self, observed: Float[Array, "... s"], draws: Float[Array, "b s"]) -> AnyArray:
+    def log_tail(
+        self, observed: Float[Array, "... s"], draws: Float[Array, "b s"]
+    ) -> AnyArray | None:
         """The log of a p-value that is proven, however crude, or None."""
+        return None
 
 
 def joint_test(
     key: jax.Array,
     null: Null,
-    observed: Float[Array, "... s"],
+    observed: Float[AnyArray, "... s"],
     departures: tuple[Departure, ...],
     n_resamples: int,
 ) -> Calibrated:
@@ -116,16 +119,18 @@ class _Joint(PyTree):
         return found._replace(pvalue=xp.where(is_certain, 1 / (self.n_resamples + 1), found.pvalue))
 
 
-def mcdiarmid(observed: AnyArray, draws: Float[Array, "b"], squared_steps: AnyArray) -> AnyArray:
+def mcdiarmid(
+    observed: AnyArray, draws: Float[AnyArray, "b"], squared_steps: AnyArray | float
+) -> AnyArray:
     """``log_tail`` for a statistic that is built in steps whose squared ranges have this sum.
 
     Its excess over the draws' mean is built in steps too, so that mean need not be known.
     """
-    excess = xp.maximum(observed - draws.mean() - _rounding(draws) * abs(observed), 0)
+    excess = xp.maximum(observed - draws.mean() - _rounding(draws) * xp.abs(observed), 0)
     return -2 * excess**2 / (squared_steps * (1 + 1 / len(draws)))
 
 
-def chernoff(worst: AnyArray, n_cells: AnyArray) -> AnyArray:
+def chernoff(worst: AnyArray, n_cells: AnyArray | int) -> AnyArray:
     """``log_tail`` for the largest deviance of so many binomial or hypergeometric counts."""
     return xp.log(2 * xp.asarray(n_cells).astype(worst.dtype)) - worst
 
@@ -136,8 +141,8 @@ def union(*log_tails: AnyArray) -> AnyArray:
 
 @dispatch("rank_weights", host=lambda observed, *_, **__: observed.ndim == 1)
 def calibrate(
-    observed: Float[Array, "... s"],
-    null: Float[Array, "b s"],
+    observed: Float[AnyArray, "... s"],
+    null: Float[AnyArray, "b s"],
     rank_weights: tuple[int, ...] | None = None,
 ) -> Calibrated:
     """The p-value of the most extreme of several statistics, each large under the alternative.
@@ -196,13 +201,13 @@ def require_affordable(cells: np.ndarray, n_resamples: int) -> None:
 class _Pool(NamedTuple):
     """The null draws, one row for each statistic, ready for data sets to join them."""
 
-    draws: Float[Array, "s b"]
+    draws: Float[AnyArray, "s b"]
     ascending: Float[Array, "s b"]
-    mean: Float[Array, "s"]
+    mean: Float[AnyArray, "s"]
     unit: Float[Array, "s"]  # the mean magnitude, which keeps squares within float32's range
-    variance: Float[Array, "s"]  # in that unit
+    variance: Float[AnyArray, "s"]  # in that unit
     weights: np.ndarray
-    count: AnyArray  # of the draws; any others are NaN, and come first in ``ascending`` as -inf
+    size: AnyArray  # how many draws; any others are NaN, and come first in ``ascending`` as -inf
 
     @classmethod
     def of(
@@ -227,7 +232,7 @@ class _Pool(NamedTuple):
         def average(terms: AnyArray) -> AnyArray:
             return xp.where(is_finite, terms, 0).sum(axis=1) / count.astype(null.dtype)
 
-        mean, unit = average(rows), average(abs(rows))
+        mean, unit = average(rows), average(xp.abs(rows))
         unit = xp.where(unit == 0, 1e-20, unit)
         variance = average(xp.square((rows - mean[:, None]) / unit[:, None]))
         weights = np.array(rank_weights or (1,) * len(draws), np.int32)
@@ -242,7 +247,7 @@ class _Pool(NamedTuple):
     def place(self, statistics: AnyArray, *, search: bool) -> Calibrated:
         n_statistics, n_draws = self.draws.shape
         data = _bounded(statistics)
-        tied, pooled = self._nudged(data, -1), (self.count + 1).astype(data.dtype)
+        tied, pooled = self._nudged(data, -1), (self.size + 1).astype(data.dtype)
         if search:
             ranks = n_draws + 1 - jax.vmap(jnp.searchsorted)(self.ascending, tied)
         else:
@@ -266,9 +271,9 @@ class _Pool(NamedTuple):
         extreme = reduce(
             operator.or_, (self.draws[row] >= thresholds[row] for row in range(n_statistics))
         )
-        whole, part = divmod(self.count, 2 * N_QUANTILES)  # the product would overflow
+        whole, part = divmod(self.size, 2 * N_QUANTILES)  # the product would overflow
         odd = 2 * np.arange(N_QUANTILES, dtype=np.int32) + 1
-        places = n_draws - self.count + odd * whole + odd * part // (2 * N_QUANTILES)
+        places = n_draws - self.size + odd * whole + odd * part // (2 * N_QUANTILES)
         return Calibrated(
             pvalue=(1 + extreme.astype(data.dtype).sum()) / pooled,
             marginals=ranks.astype(data.dtype) / pooled,
@@ -277,26 +282,24 @@ class _Pool(NamedTuple):
             null_quantiles=xp.asarray(self.ascending, like=leading)[leading, places],
             null_mean=self.mean[leading],
             null_spread=(self.unit * xp.sqrt(self.variance))[leading],
-            n_drawn=xp.asarray(self.count, like=leading),
+            n_drawn=xp.asarray(self.size, like=leading),
         )
 
-    def _entry(self, data: Float[Array, "s"], limits: Int[Array, "k 1"]) -> Float[Array, "k s"]:
+    def _entry(self, data: Float[AnyArray, "s"], limits: Int[Array, "k 1"]) -> Float[Array, "k s"]:
         """The least value of each statistic whose weighted rank is within each limit."""
         n_statistics, n_draws = self.draws.shape
         place = n_draws - limits // self.weights[None]
         around = xp.clip(place[None] - np.array([[[1]], [[0]]], np.int32), 0, n_draws - 1)
         below, above = self.ascending[np.arange(n_statistics, dtype=np.int32), around]
         # Inserting the data into a sorted row moves the value at ``place`` to this median.
-        runner_up = xp.where(
-            place > n_draws - self.count, xp.maximum(data[None], below), data[None]
-        )
+        runner_up = xp.where(place > n_draws - self.size, xp.maximum(data[None], below), data[None])
         runner_up = xp.where(place < n_draws, xp.minimum(runner_up, above), runner_up)
-        return xp.where(place < n_draws - self.count, -np.inf, self._nudged(runner_up, 1))
+        return xp.where(place < n_draws - self.size, -np.inf, self._nudged(runner_up, 1))
 
     def _nudged(self, values: AnyArray, direction: int) -> AnyArray:
         """The furthest values that still tie with ``values``."""
         unit = self.unit.reshape((1,) * (values.ndim - 1) + (-1,))
-        return values + direction * _rounding(values) * (abs(values) + unit)
+        return values + direction * _rounding(values) * (xp.abs(values) + unit)
 
 
 def _rounding(values: AnyArray) -> float:

@@ -64,7 +64,7 @@ def alias_table(probabilities: AnyArray) -> AliasTable:
 
 
 def draw(
-    key: jax.Array, table: AliasTable, shape: int | tuple[int, ...], start: AnyArray = 0
+    key: jax.Array, table: AliasTable, shape: int | tuple[int, ...], start: AnyArray | int = 0
 ) -> Int[Array, "..."]:
     """Independent int32 symbols: those from place ``start`` on in the key's one long sample."""
     shape = (shape,) if isinstance(shape, int) else shape

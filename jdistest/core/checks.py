@@ -1,19 +1,27 @@
 """Argument checks. Concrete bad values raise; traced ones become NaN and ``valid=False``."""
 
-import operator
 from collections.abc import Callable, Collection
 from functools import reduce
-from typing import Any, TypeAlias
+from operator import ge, gt, le, lt
+from typing import Any, Literal, TypeAlias, TypedDict, Unpack, overload
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jdistest.core.execution import AnyArray, T, is_traced, xp
+from jdistest.core.execution import AnyArray, Numeric, T, is_traced, xp
 
 Key: TypeAlias = int | jax.Array
 Scalar: TypeAlias = float | jax.Array  # a number that may be traced
 THREEFRY = "threefry2x32"
+_HOLDS: dict[str, Callable[..., Any]] = {"above": gt, "at_least": ge, "below": lt, "at_most": le}
+
+
+class Bounds(TypedDict, total=False):
+    above: float
+    at_least: float
+    below: float
+    at_most: float
 
 
 def require_unmasked(name: str, values: Any) -> None:
@@ -46,13 +54,13 @@ def numeric(name: str, values: Any) -> AnyArray:
     return array.astype(np.float64)
 
 
-def require(ok: AnyArray, values: AnyArray, message: Callable[[Any], str]) -> AnyArray:
+def require(ok: Numeric, values: Numeric, message: Callable[[Any], str]) -> AnyArray:
     """Return ``ok`` reduced over its last axis, or raise about the first concrete offender."""
     if not is_traced(ok, values) and not np.all(ok):
         first = np.unravel_index(np.argmin(ok), np.shape(ok))
         offender = np.asarray(values)[first]
         raise ValueError(message(offender.item() if isinstance(offender, np.generic) else offender))
-    return ok.all(axis=-1) if np.ndim(ok) else ok
+    return xp.all(ok, axis=-1 if np.ndim(ok) else None)
 
 
 def require_concrete(message: str, *values: Any) -> None:
@@ -71,45 +79,30 @@ def finite(name: str, values: AnyArray) -> tuple[AnyArray, AnyArray]:
     )
 
 
-def read_tolerance(value: Any) -> AnyArray | None:
+def read_tolerance(value: Any) -> Scalar | None:
     """A checked tolerance, or None where it is known to be zero."""
     tolerance = number("tolerance", value, at_least=0, below=1)
     return tolerance if is_traced(tolerance) or tolerance else None
 
 
-def number(
-    name: str,
-    value: Any,
-    *,
-    above: float | None = None,
-    at_least: float | None = None,
-    below: float | None = None,
-    at_most: float | None = None,
-    static: bool = False,
-) -> AnyArray:
+@overload
+def number(name: str, value: Any, *, static: Literal[True], **bounds: Unpack[Bounds]) -> float: ...
+@overload
+def number(name: str, value: Any, **bounds: Unpack[Bounds]) -> Scalar: ...
+def number(name: str, value: Any, *, static: bool = False, **bounds: Unpack[Bounds]) -> Scalar:
     """A finite scalar within bounds: a Python float, or a tracer that is NaN when out of bounds."""
-    limits = [
-        (words, compare, bound)
-        for words, compare, bound in [
-            ("above", operator.gt, above),
-            ("at least", operator.ge, at_least),
-            ("below", operator.lt, below),
-            ("at most", operator.le, at_most),
-        ]
-        if bound is not None
-    ]
-    wanted = " and".join(f" {words} {bound:g}" for words, _, bound in limits)
+    wanted = " and".join(f" {kind.replace('_', ' ')} {bound:g}" for kind, bound in bounds.items())
     scalar = numeric(name, value)
     if scalar.ndim:
         raise ValueError(f"{name} must be one number{wanted}, got shape {scalar.shape}.")
     scalar = scalar.astype(float)
     ok = xp.isfinite(scalar)
-    for _, compare, bound in limits:
-        ok &= compare(scalar, bound)
+    for kind, bound in bounds.items():
+        ok &= _HOLDS[kind](scalar, bound)
     require(ok, scalar, lambda bad: f"{name} must be a finite number{wanted}, got {bad:g}.")
     if static:
         require_concrete(f"{name} cannot be traced; make it a static argument.", scalar)
-    return poison(scalar, ok) if is_traced(scalar) else float(scalar)
+    return poison(jnp.asarray(scalar), ok) if is_traced(scalar) else float(scalar)
 
 
 def whole(name: str, value: Any, *, at_least: int = 1, at_most: int | None = None) -> int:
@@ -149,11 +142,11 @@ def as_key(key: Any) -> jax.Array:
         raise ValueError("key is required because random numbers are drawn; pass key=0 or a key.")
     seed = whole("key", key, at_least=0, at_most=2**64 - 1)
     # jax.random.key(seed) gives this key too, but compiles, and drops high bits without x64.
-    words: AnyArray = np.array(divmod(seed, 2**32), np.uint32)
+    words: Any = np.array(divmod(seed, 2**32), np.uint32)
     return jax.random.wrap_key_data(words, impl=THREEFRY)
 
 
-def poison(values: T, valid: AnyArray) -> T:
+def poison(values: T, valid: Numeric) -> T:
     """Blank what came from invalid input: NaN for floats, -1 for integers, False for flags.
 
     ``valid`` matches the leading axes of every array in ``values``. Floats are multiplied by NaN,

@@ -57,10 +57,11 @@ def _saddle(weights: AnyArray, dofs: AnyArray, threshold: AnyArray) -> AnyArray:
     """Roughly the ``θ > 0`` that minimises ``K(θ) - θ threshold - log θ``; any θ would be right."""
     pole = 2.0002 * xp.maximum(weights.max(), 0)
 
-    def position(logit: AnyArray) -> AnyArray:
+    def position(logit: AnyArray | float) -> AnyArray:
         return 1 / (xp.exp(-logit) + pole)
 
-    low, spacing = -24.0, 48.0
+    low: AnyArray | float = -24.0
+    spacing = 48.0
     for _ in range(ROUNDS):
         spacing /= CELLS
         theta = position(low + spacing * np.arange(1, CELLS, dtype=weights.dtype))

@@ -60,7 +60,7 @@ class Observed:
         return not is_traced(self.symbols, self.weights)
 
     @property
-    def known_size(self) -> np.ndarray | None:
+    def known_size(self) -> AnyArray | None:
         """``size``, unless it is traced."""
         return None if is_traced(self.weights) else self.size
 
@@ -202,8 +202,8 @@ def key_array(name: str, keys: Iterable[Any]) -> np.ndarray:
     return _narrow(name, np.fromiter(keys, dtype=object))
 
 
-def factorize(*arrays: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The distinct labels of all arrays, sorted, and each array as codes into them."""
+def factorize(*arrays: AnyArray) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The distinct labels of concrete arrays, sorted, and each array as codes into them."""
     # NumPy brings times to one unit; as objects they would be dates, datetimes or integers.
     if len({array.dtype.kind if array.dtype.kind in "mM" else array.dtype for array in arrays}) > 1:
         arrays = tuple(array.astype(object) for array in arrays)

@@ -41,12 +41,12 @@ def read_probabilities(name: str, values: Any) -> tuple[AnyArray, AnyArray]:
         array = array.astype(float)
     total, valid = _row_totals(name, array)
     valid &= require(
-        abs(total - 1) <= max(SUM_TOLERANCE, 2 * rounding),
+        xp.abs(total - 1) <= max(SUM_TOLERANCE, 2 * rounding),
         total,
         lambda bad: f"{name} sums to {bad:.6g}, not 1; list every value, or divide by the sum.",
     )
     # Dividing by a sum that is 1 up to rounding would only break ties between distributions.
-    settled = abs(total - 1) <= 64 * epsilon(array)
+    settled = xp.abs(total - 1) <= 64 * epsilon(array)
     if is_traced(array):
         # The divisor is exactly 1 there, yet keeps the gradient of normalising.
         excess = jnp.where(settled, jax.lax.stop_gradient(total) - 1, 0)
@@ -187,7 +187,7 @@ def _align_frame(data: Observed, frame: Any, name: str) -> tuple[Coded, AnyArray
 
 def _listing(name: str, distribution: Distribution) -> tuple[np.ndarray, AnyArray, AnyArray]:
     if is_frozen(distribution) or callable(getattr(distribution, "cdf", None)):
-        return *bulk(name, distribution), np.True_
+        return *bulk(name, distribution), np.array(True)
     labels, values = (
         split_labelled(name, distribution) if is_labelled(distribution) else (None, distribution)
     )

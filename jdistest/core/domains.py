@@ -10,7 +10,7 @@ import numpy as np
 
 from jdistest.core.checks import require, require_concrete
 from jdistest.core.data import Data, Labels, Observed, factorize, read_data
-from jdistest.core.execution import AnyArray, is_traced, segment_sum, xp
+from jdistest.core.execution import AnyArray, Numeric, is_traced, segment_sum, xp
 from jdistest.core.numerics import X64_HINT, as_float, fits_an_integer, pad
 from jdistest.core.sorting import inverse_permutation, take_along, to_front
 
@@ -47,7 +47,7 @@ def recode(
     codes: AnyArray,
     domain_size: int,
     labels: np.ndarray | None = None,
-    valid: AnyArray = True,
+    valid: Numeric = True,
 ) -> Coded:
     named = None if labels is None else Labels(labels)
     codes = codes.astype(np.int32, copy=False)
@@ -102,7 +102,7 @@ def pooled(*datasets: Observed, name: str = "the data") -> list[Coded]:
     return [recode(*pair, len(labels), labels) for pair in zip(datasets, codes, strict=True)]
 
 
-def _scatter(codes: AnyArray, weights: AnyArray | None, width: int) -> jax.Array:
+def _scatter(codes: AnyArray, weights: AnyArray | None, width: int) -> AnyArray:
     if weights is not None:
         weights = weights.astype(int) if weights.dtype == bool else weights
         if np.array_equal(codes, np.arange(len(codes))):
@@ -239,7 +239,7 @@ def _coded(samples: list[Observed]) -> list[Observed]:
     """Sortable symbols. Traced samples are numbers already, and keep their values."""
     if all(each.weights is None for each in samples) and is_traced([e.symbols for e in samples]):
         for symbols in (each.symbols for each in samples if not is_traced(each.symbols)):
-            if symbols.dtype.kind not in "if" or abs(symbols).max() >= 2**31:
+            if symbols.dtype.kind not in "if" or np.abs(symbols).max() >= 2**31:
                 raise ValueError(
                     f"traced samples cannot be matched to labels such as {symbols.item(0)!r}; "
                     "number the labels 0, 1, 2, ... in both samples."
@@ -289,7 +289,7 @@ def numbered_within(data: Observed, size: int) -> tuple[Observed, Labels | None]
 def remainders(data: Observed, size: int) -> tuple[np.ndarray | None, bool]:
     """Concrete whole numbers modulo ``size``, and whether that changes any; None unless they lie
     among ``size`` consecutive numbers. Every such range gives each remainder once."""
-    symbols = data.symbols
+    symbols = np.asarray(data.symbols)
     if symbols.dtype.kind not in "iu" and not all(isinstance(x, int) for x in symbols.flat):
         return None, False
     low, high = int(symbols.min()), int(symbols.max())

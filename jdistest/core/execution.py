@@ -16,8 +16,10 @@ import numpy as np
 
 from jdistest.core.scatter import reproducible_segment_sum
 
-# A NumPy array while the input is concrete, a JAX tracer under a transform.
-AnyArray: TypeAlias = Any
+# A NumPy array while the input is concrete, a JAX tracer under a transform. The NumPy scalar that
+# comes of reducing an array counts as an array without axes.
+AnyArray: TypeAlias = np.ndarray | jax.Array
+Numeric: TypeAlias = AnyArray | float | np.number | np.bool_  # an array or a single number
 P = ParamSpec("P")
 T = TypeVar("T")
 

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jdistest.core.data import is_labelled, label_array
+from jdistest.core.execution import AnyArray
 from jdistest.core.tables import is_frame
 
 SUM_TOLERANCE = 1.001e-3  # admits a float32 softmax, and thirds typed as 0.333
@@ -101,7 +102,7 @@ def is_possible(frozen: Any, values: np.ndarray) -> np.ndarray:
         return frozen.logpmf(values) > -np.inf
 
 
-def leftover_mass(frozen: Any, mass: np.ndarray) -> float:
+def leftover_mass(frozen: Any, mass: AnyArray) -> float:
     """The probability that ``mass`` omits: never zero while any possible value is left out."""
     low, high = frozen.support()
     if np.count_nonzero(mass) > high - low:

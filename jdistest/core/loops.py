@@ -9,15 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import custom_vmap
 
-from jdistest.core.execution import (
-    AnyArray,
-    T,
-    block_cells,
-    is_traced,
-    on_accelerator,
-    primitive,
-    xp,
-)
+from jdistest.core.execution import AnyArray, T, block_cells, on_accelerator, primitive, xp
 
 
 def while_loop(goes_on: Callable[[T], Any], step: Callable[[T], T], start: T) -> T:
@@ -56,15 +48,18 @@ fold = primitive(
 )
 
 
-def sum_over(term: Callable[[Any], T], count: int, like: Any) -> T:
-    """The sum of the trees ``term(0), ..., term(count - 1)``, with ``like`` whatever they read."""
+_add = partial(jax.tree.map, xp.add)
+
+
+def _sum_by_scan(term: Callable[[Any], T], count: int) -> T:
     if count == 1:
         return term(0)
-    add = partial(jax.tree.map, xp.add)
-    if not is_traced(like):
-        return reduce(add, map(term, np.arange(count)))
     start = zeros_of(jax.eval_shape(term, 0))  # starting from the first term would compile it twice
-    return fold(lambda total, number: add(total, term(number)), start, np.arange(count), like=like)
+    return scan(lambda total, at: (_add(total, term(at)), None), start, np.arange(count))[0]
+
+
+# The sum of the trees ``term(0), ..., term(count - 1)``, with ``like`` whatever they read.
+sum_over = primitive(lambda term, count: reduce(_add, map(term, np.arange(count))), _sum_by_scan)
 
 
 def one_at_a_time(function: Callable[..., T]) -> Callable[..., T]:
@@ -101,7 +96,7 @@ def while_any(goes_on: Callable[[T], Any], step: Callable[[T], T], start: T) -> 
     return while_loop(lambda state: _for_any(goes_on(state)), step, start)
 
 
-def only_if(needed: AnyArray, compute: Callable[[], T], otherwise: T) -> T:
+def only_if(needed: AnyArray | np.bool_ | bool, compute: Callable[[], T], otherwise: T) -> T:
     """``lax.cond``, which under ``vmap`` still skips the work if no data set needs it."""
     if isinstance(needed, bool | np.bool_):
         return compute() if needed else otherwise
@@ -113,7 +108,7 @@ def only_if(needed: AnyArray, compute: Callable[[], T], otherwise: T) -> T:
     return jax.lax.cond(_for_any(needed), lambda: vary(computed()), lambda: vary(otherwise))
 
 
-def either(choice: jax.Array, first: Callable[[], T] | None, second: Callable[[], T] | None) -> T:
+def either(choice: AnyArray, first: Callable[[], T] | None, second: Callable[[], T] | None) -> T:
     """The first method if ``choice`` holds, else the second; ``None`` is known not to be chosen."""
     if first is None or second is None:
         return (first or second)()  # type: ignore[misc]

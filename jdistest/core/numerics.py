@@ -1,5 +1,6 @@
 """Numerical building blocks: precision, special functions, padding and factorisations."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -8,13 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jdistest.core.checks import require
-from jdistest.core.execution import (
-    AnyArray,
-    on_accelerator,
-    primitive,
-    to_numpy,
-    xp,
-)
+from jdistest.core.execution import AnyArray, Numeric, on_accelerator, primitive, to_numpy, xp
 from jdistest.core.loops import fori_loop, one_at_a_time, scan
 
 X64_HINT = 'enable 64-bit floats with jax.config.update("jax_enable_x64", True)'
@@ -27,7 +22,7 @@ def float_dtype() -> np.dtype:
     return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
 
 
-def as_float(values: AnyArray, like: Any = None) -> AnyArray:
+def as_float(values: Numeric | Sequence[Numeric], like: Any = None) -> AnyArray:
     """``values`` in the working precision; concrete values stay on the host."""
     return xp.asarray(values, float_dtype(), like=like)
 
@@ -42,17 +37,17 @@ def _epsilon(dtype: np.dtype) -> float:
     return float(jnp.finfo(dtype).eps) if jnp.issubdtype(dtype, jnp.floating) else 0.0
 
 
-def fits_an_integer(draws: AnyArray, name: str) -> AnyArray:
+def fits_an_integer(draws: Numeric, name: str) -> AnyArray:
     """Whether each total, given as a float, can be counted exactly. Concrete ones must."""
     limit = 2**31 - 2**12 if float_dtype() == np.float32 else 2**53
     fix = X64_HINT if limit < 2**53 else "use a part of them"
-    draws = xp.expand_dims(draws, -1)
+    each = xp.expand_dims(draws, -1)
     return require(
-        draws <= limit, draws, lambda bad: f"{name} {bad:,.0f} draws, more than {limit:,}; {fix}."
+        each <= limit, each, lambda bad: f"{name} {bad:,.0f} draws, more than {limit:,}; {fix}."
     )
 
 
-def deviance(excess: AnyArray, expected: AnyArray) -> AnyArray:
+def deviance(excess: AnyArray, expected: AnyArray | float) -> AnyArray:
     """``c log(c / e) - (c - e)`` for the count ``c = e + excess``, free of cancellation."""
     count = expected + excess
     if count.dtype == np.float64:
@@ -73,7 +68,7 @@ def log1pmx(x: AnyArray) -> AnyArray:
     return -deviance(-x, 1 + x)
 
 
-def log_factorial_rest(value: AnyArray) -> np.ndarray:
+def log_factorial_rest(value: Numeric) -> np.ndarray:
     """``log(value!) - value log(value) + value``, about ``log √(2π value)``; in float64."""
     from scipy.special import gammaln
 
@@ -87,7 +82,7 @@ def log_factorial_rest(value: AnyArray) -> np.ndarray:
     return rest
 
 
-def heap_sums(leaves: jax.Array) -> jax.Array:
+def heap_sums(leaves: AnyArray) -> jax.Array:
     """A binary heap of sums over the leaves, with the root at 1. They are added pairwise:
     differences of running sums would lose small blocks."""
 
@@ -123,7 +118,7 @@ def resized(array: AnyArray, width: int) -> AnyArray:
     return pad((array if on_accelerator() else to_numpy(array))[..., :width], width)
 
 
-def lookup(values: AnyArray, codes: jax.Array) -> jax.Array:
+def lookup(values: AnyArray, codes: AnyArray) -> jax.Array:
     """``values[codes]`` for codes known to be in range, which spares a hot loop the checks."""
     return jnp.asarray(values).at[codes].get(mode="promise_in_bounds", wrap_negative_indices=False)
 

@@ -47,7 +47,7 @@ class Result(_Record):
         valid: False where traced input was invalid; the numbers are then NaN.
     """
 
-    valid: jax.Array = field(default=cast(Any, np.True_))
+    valid: AnyArray = field(default=cast(Any, np.True_))
 
     has_fixed_shapes = False  # whether any other single data set gives arrays of the same shapes
 
@@ -191,7 +191,7 @@ class Explanation(Result):
     over: Symbols
     under: Symbols
     novel: Symbols
-    novel_draws: jax.Array
+    novel_draws: AnyArray
     labels: Labels | None = static(default=None, hidden=True)
     novelty: str = static(default="impossible", hidden=True)  # the word for a novel symbol
 
@@ -262,7 +262,7 @@ def explain(
         with np.errstate(all="ignore"):
             score = xp.sign(excess) * deviance(excess, expected)
         # An expected count that is off only by rounding shows no excess.
-        score = xp.where(abs(excess) > 4 * epsilon(excess) * expected, score, 0)
+        score = xp.where(xp.abs(excess) > 4 * epsilon(excess) * expected, score, 0)
     strays = xp.where(novel, observed, 0)
 
     def strongest(strength: AnyArray) -> Symbols:
@@ -313,7 +313,7 @@ def seen_and_expected(entry: dict[str, Any]) -> str:
     return f"seen {entry['observed']:,}, expected {mean}"
 
 
-def contrast(cells: Pair, taken: jax.Array, draws: jax.Array) -> Explanation:
+def contrast(cells: Pair, taken: AnyArray, draws: AnyArray) -> Explanation:
     """The first sample, which has ``taken`` of the draws, against the second at the same size."""
     urn = Urn(cells.first + cells.second, taken, draws)
     expected = cells.second.astype(float) * (taken.astype(float) / (draws - taken).astype(float))
@@ -368,8 +368,8 @@ class JointResult(TestResult):
         departures: tuple[Departure, ...],
         explanation: Explanation,
         n_resamples: int,
-        centre: AnyArray = 0,
-        unit: AnyArray = 1,
+        centre: AnyArray | float = 0,
+        unit: AnyArray | float = 1,
         calibration: Calibration = "exact",
         **more: Any,
     ) -> Self:
@@ -426,7 +426,7 @@ def wrapped(text: str) -> str:
     return "\n".join(line if len(line) <= WIDTH else fill.fill(line) for line in text.split("\n"))
 
 
-def rejects(pvalue: AnyArray, level: float) -> AnyArray:
+def rejects(pvalue: AnyArray | float, level: float) -> Any:
     return pvalue <= level * (1 + 1e-6)  # 500/10000 may round up
 
 

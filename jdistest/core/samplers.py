@@ -31,7 +31,7 @@ CARD_TRIES = 8  # proposals that an accelerator makes side by side, to spare it 
 
 
 def random_words(
-    key: jax.Array, shape: tuple[int, ...], stream: AnyArray = 0, start: AnyArray = 0
+    key: jax.Array, shape: tuple[int, ...], stream: AnyArray | int = 0, start: AnyArray | int = 0
 ) -> tuple[UInt32[Array, "..."], UInt32[Array, "..."]]:
     """Two independent arrays of 32 random bits; each ``stream`` of a key is independent too.
 
@@ -42,19 +42,23 @@ def random_words(
     return words_at(key, jnp.asarray(start).astype(jnp.uint32) + positions, stream)
 
 
-def words_at(key: jax.Array, positions: AnyArray, stream: AnyArray) -> tuple[jax.Array, jax.Array]:
+def words_at(
+    key: jax.Array, positions: AnyArray, stream: AnyArray | int
+) -> tuple[jax.Array, jax.Array]:
     """``random_words`` at any positions."""
     counters = (jnp.asarray(each).astype(jnp.uint32) for each in (stream, positions))
     return _threefry(jax.random.key_data(key), *counters)
 
 
-def split_key(key: jax.Array, count: int, stream: AnyArray = 0, start: AnyArray = 0) -> jax.Array:
+def split_key(
+    key: jax.Array, count: int, stream: AnyArray | int = 0, start: AnyArray | int = 0
+) -> jax.Array:
     """``jax.random.split(key, count)``, quicker to compile; or the keys from ``start`` on."""
     words = jnp.stack(random_words(key, (count,), stream, start), axis=-1)
     return jax.random.wrap_key_data(words, impl=THREEFRY)
 
 
-def key_for(key: jax.Array, *counts: jax.Array) -> jax.Array:
+def key_for(key: jax.Array, *counts: AnyArray) -> jax.Array:
     """A key that also depends on one data set's counts, though not on any zeros that pad them.
 
     Data sets that share no null then share no Monte Carlo error, and a batch still gives each the
@@ -205,9 +209,9 @@ def _stirling_error(x: jax.Array) -> jax.Array:
 class Urn(NamedTuple):
     """A cell's margins: its count is how many of ``taken`` draws fall among ``marked`` items."""
 
-    marked: jax.Array
-    taken: jax.Array
-    total: jax.Array
+    marked: AnyArray
+    taken: AnyArray
+    total: AnyArray
 
     def smallest(self) -> "Urn":
         """The urn of the 2 x 2 table's corner with the least mean, which rounds least."""
@@ -218,12 +222,12 @@ class Urn(NamedTuple):
         marked, taken, total = (each.astype(float) for each in self)
         return marked * (taken / jnp.maximum(total, 1))
 
-    def excess(self, count: jax.Array) -> jax.Array:
+    def excess(self, count: AnyArray) -> jax.Array:
         """``count`` less its mean, accurate even when one cell holds nearly every draw."""
         offset, sign = self.from_smallest()
         return (count - offset).astype(float) - sign.astype(float) * self.smallest().mean()
 
-    def signed_deviance(self, count: jax.Array) -> jax.Array:
+    def signed_deviance(self, count: AnyArray) -> jax.Array:
         """Half the term of the G statistic for ``marked``; negative if ``count`` is too few."""
         excess, rest = self.excess(count), self._replace(taken=self.total - self.taken)
         return jnp.sign(excess) * (deviance(excess, self.mean()) + deviance(-excess, rest.mean()))

@@ -102,7 +102,7 @@ class Schedule(NamedTuple):
     def chunks_for(self, count: int) -> int:
         return count // self.chunk + 1
 
-    def goes_on(self, pvalue: AnyArray, count: AnyArray) -> AnyArray:
+    def goes_on(self, pvalue: AnyArray, count: AnyArray | int) -> AnyArray:
         rank = pvalue * xp.asarray(count + 1, pvalue.dtype)
         return (rank > 0.999) & (rank < self.enough + 0.5)
 
@@ -160,7 +160,8 @@ def _width(resampler: Resampler, schedule: Schedule) -> int:
 
 def _from_the_host(key: jax.Array, resampler: Resampler, observed: Any, schedule: Schedule) -> Any:
     """Only the draws are compiled, and a CPU's cores share them."""
-    parts, done, found, is_open = [], 0, None, np.True_
+    parts, done, found = [], 0, None
+    is_open: AnyArray = np.array(True)
     width = min(_width(resampler, schedule), schedule.chunks_for(schedule.most))
     stride = max(1, REPORT_CELLS // (resampler.cells * schedule.chunk * width))
     threads = 1 if on_accelerator() else min(n_cores(), MAX_THREADS)

@@ -5,13 +5,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, UInt32
 
+from jdistest.core.execution import AnyArray
 from jdistest.core.loops import while_any
 from jdistest.core.numerics import lookup
 from jdistest.core.samplers import random_words
 
 
 def random_subset(
-    key: jax.Array, total: jax.Array, size: jax.Array, n_words: int
+    key: jax.Array, total: AnyArray, size: jax.Array, n_words: int
 ) -> UInt32[Array, "w"]:
     """``size`` of the first ``total`` bits, whatever room ``n_words`` leaves beyond them.
 

@@ -25,16 +25,16 @@ class Comparison(NamedTuple):
 class Known(NamedTuple):
     """A reference, divided between the cells of a comparison and the symbols never seen."""
 
-    whole: jax.Array
+    whole: AnyArray
     listed: jax.Array
     unseen: jax.Array
 
     @classmethod
-    def of(cls, comparison: Comparison, reference: jax.Array) -> "Known":
+    def of(cls, comparison: Comparison, reference: AnyArray) -> "Known":
         is_seen = comparison.counts[0] > 0
         places = jnp.where(is_seen, comparison.codes, len(reference))
         listed = jnp.where(is_seen, reference[comparison.codes], 0)
-        return cls(reference, listed, reference.at[places].set(0, mode="drop"))
+        return cls(reference, listed, jnp.asarray(reference).at[places].set(0, mode="drop"))
 
 
 def against_reference(coded: Coded, probabilities: AnyArray) -> tuple[Comparison, AnyArray]:

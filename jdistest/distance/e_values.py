@@ -41,6 +41,9 @@ NOISE_FLOOR = 0.02  # in draws, so that an unseen symbol's step has a width
 UNSEEN_SHIFT = 0.3  # in draws: an unseen symbol is guessed low by this, a common one high
 RISE_END = 0.825  # over d + 1/2, the expected count at which a sharpened guess stops rising
 PRIORS = (0.3, 0.2, 0.15, 0.2, 0.15)
+LEANS = (0.0, 1.0, -1.0, 0.0, 0.0)
+DEGREES = np.array([0, 0, 0, 1, 2], np.int32)
+EVEN_BETS = np.flatnonzero(np.equal(LEANS, 0)).astype(np.int32)  # these favour neither sign
 DEPARTURES = {
     "scattered": "Taken together, the frequencies differ too much.",
     "excess": "Some values occur far too often.",
@@ -55,15 +58,7 @@ class Bet(NamedTuple):
     prior: AnyArray  # its weight in the mixture
     lean: AnyArray  # +1 names only clear excesses, -1 only clear deficits, 0 guesses each sign
     degree: AnyArray
-    stake: AnyArray = 0.0
-
-
-_BETS = Bet(
-    prior=PRIORS,
-    lean=(0.0, 1.0, -1.0, 0.0, 0.0),
-    degree=np.array([0, 0, 0, 1, 2], np.int32),
-)
-EVEN_BETS = np.flatnonzero(np.equal(_BETS.lean, 0)).astype(np.int32)  # these favour neither sign
+    stake: AnyArray
 
 
 def _sharpened(degree: int) -> np.ndarray:
@@ -81,10 +76,10 @@ _SAFE_STAKES = np.append(
 
 
 def place_bets(
-    rates: jax.Array, reference: jax.Array | None, tolerance: jax.Array, boldness: float = BOLDNESS
+    rates: jax.Array, reference: AnyArray | None, tolerance: AnyArray, boldness: float = BOLDNESS
 ) -> Bet:
     """Every bet. Stakes depend on the rates and on a known q, never on the counts."""
-    prior, lean, degree = map(jnp.array, _BETS[:3])
+    prior, lean, degree = map(jnp.array, (PRIORS, LEANS, DEGREES))
     rate, per_draw = rates.min(), (1 / rates).sum()
     degree += jnp.where(degree > 0, (rate > jnp.array(DEGREE_STEPS)).sum(dtype=np.int32), 0)
 
@@ -142,7 +137,7 @@ def guess(cells: Cells, bet: Bet) -> jax.Array:
     return jnp.where(total <= 4 * bet.degree.astype(float), (1 + sharp * imbalance) / 2, smooth)
 
 
-def _degree_at(expected: jax.Array, most: jax.Array) -> jax.Array:
+def _degree_at(expected: AnyArray, most: AnyArray) -> jax.Array:
     """The highest degree whose rise does not end before the expected count."""
     return jnp.clip(RISE_END / expected - 0.5, 0, most.astype(float)).astype(np.int32)
 
@@ -151,20 +146,20 @@ class EValue(NamedTuple):
     """Σ exp(log_value - stakes · TV) has a mean of at most 1, at the true distance TV."""
 
     log_value: Float[Array, "bets"]
-    stakes: Float[Array, "bets"]
+    stakes: Float[AnyArray, "bets"]
 
-    def log_evidence(self, distance: jax.Array) -> Float[Array, "bets"]:
+    def log_evidence(self, distance: AnyArray) -> Float[Array, "bets"]:
         return self.log_value - self.stakes * distance
 
-    def pvalue(self, tolerance: jax.Array) -> jax.Array:
+    def pvalue(self, tolerance: AnyArray) -> jax.Array:
         """By Markov's inequality."""
         return jnp.exp(-jax.nn.logsumexp(self.log_evidence(tolerance)))
 
-    def plainest_winner(self, tolerance: jax.Array, risk: jax.Array) -> jax.Array:
+    def plainest_winner(self, tolerance: AnyArray, risk: AnyArray) -> jax.Array:
         """The first bet that nearly rejects by itself, or else the first of all."""
         return jnp.argmax(self.log_evidence(tolerance) >= -jnp.log(risk) - 1)
 
-    def lower_bound(self, risk: jax.Array) -> jax.Array:
+    def lower_bound(self, risk: AnyArray) -> jax.Array:
         """The largest tolerance whose p-value is at most ``risk``.
 
         The log of the evidence is convex and falling, so Newton's steps never pass the root.

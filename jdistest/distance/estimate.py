@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jdistest.core.execution import AnyArray
 from jdistest.core.numerics import pad
 from jdistest.distance.comparison import Comparison, Known
 from jdistest.distance.e_values import BOLDNESS, Bet, guess
@@ -35,7 +36,8 @@ def estimates(comparison: Comparison, known: Known | None) -> tuple[jax.Array, j
     width = counts.shape[1] if masses is None else len(masses)
     cells = Cells.of(pad(counts, width), counts.sum(axis=1), masses)
     gap, is_clear = cells.gap, _is_clear(cells)
-    signs = partial(guess, bet=Bet(prior=1.0, lean=0.0, degree=jnp.zeros((), np.int32)))
+    zero = jnp.zeros(())
+    signs = partial(guess, bet=Bet(prior=zero + 1, lean=zero, degree=jnp.int32(0), stake=zero))
     excess, clear_gap = jnp.maximum(gap, 0), jnp.where(is_clear, gap, 0)
     # Whatever the clear symbols lack in all, the others must have too much of.
     certain = jnp.maximum(jnp.maximum(clear_gap, 0).sum(), jnp.maximum(-clear_gap, 0).sum())
@@ -54,7 +56,7 @@ def _is_clear(cells: Cells) -> jax.Array:
     return is_impossible | (abs(jnp.sqrt(own) - jnp.sqrt(other)) > CLEAR * jnp.sqrt(per_draw) / 2)
 
 
-def above_plugin(plugin: jax.Array, draws: Float[Array, "samples"], risk: jax.Array) -> jax.Array:
+def above_plugin(plugin: jax.Array, draws: Float[Array, "samples"], risk: AnyArray) -> jax.Array:
     """The plug-in is at least the gap seen on the set where p > q, to which Hoeffding applies."""
     return plugin + jnp.sqrt(-jnp.log(risk) * (1 / draws).sum() / 2)
 
@@ -74,7 +76,7 @@ class Repeats(NamedTuple):
     share: jax.Array  # of the risk
 
     @classmethod
-    def of(cls, reference: jax.Array, rate: jax.Array) -> "Repeats":
+    def of(cls, reference: AnyArray, rate: jax.Array) -> "Repeats":
         n_sparse = ((reference > 0) & (reference * rate <= CONCAVE)).sum().astype(float)
         is_scored, (none, _, twice) = _repeat_scores(reference * rate, n_sparse)
         variance = rate / 4 + ((twice * reference * rate) ** 2).sum() / 2
@@ -89,11 +91,11 @@ class Repeats(NamedTuple):
         capped = jnp.minimum(cells.log_tilt(self.stake * self.rate), 0)
         return jnp.where(is_scored, jnp.log1p(-self.stake * score), capped).sum()
 
-    def upper_bound(self, log_value: jax.Array, risk: jax.Array) -> jax.Array:
+    def upper_bound(self, log_value: jax.Array, risk: AnyArray) -> jax.Array:
         return (-jnp.log(risk * self.share) - log_value) / (self.stake * self.rate)
 
 
-def _repeat_scores(expected: jax.Array, n_sparse: jax.Array) -> tuple[jax.Array, list[jax.Array]]:
+def _repeat_scores(expected: AnyArray, n_sparse: jax.Array) -> tuple[jax.Array, list[jax.Array]]:
     """Which symbols are scored, and their scores for no draw, one and two."""
     expected = jnp.minimum(expected, 2 * CONCAVE)
     offset = TANGENT_SCALE * jnp.sqrt(expected) * n_sparse**-0.25  # balances bias and noise

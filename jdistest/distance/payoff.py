@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jdistest.core.execution import AnyArray
 from jdistest.core.numerics import log1pmx
 
 N_PIECES = 2  # of the integral
@@ -40,14 +41,14 @@ class Cells(NamedTuple):
         scale = rates[0] if rate is None else rates[0] / rate
         return cls(counts[0], second, rates[0], rate, (counts[0] - second * scale) / rates[0])
 
-    def log_tilt(self, s: jax.Array) -> jax.Array:
+    def log_tilt(self, s: AnyArray) -> jax.Array:
         """log L(s), with the linear terms gathered first because they nearly cancel."""
         bend = self.first * log1pmx(s / self.first_rate)
         if self.second_rate is not None:
             bend += self.second * log1pmx(-s / self.second_rate)
         return s * self.gap + bend
 
-    def tilt_terms(self, s: jax.Array, power: int) -> tuple[jax.Array, jax.Array]:
+    def tilt_terms(self, s: AnyArray, power: int) -> tuple[jax.Array, jax.Array]:
         """X / (a + s)^power and Y / (b - s)^power, of which log L's derivatives consist."""
         first = self.first * (self.first_rate + s) ** -power
         if self.second_rate is None:
@@ -69,7 +70,7 @@ class Cells(NamedTuple):
 
 
 def log_payoff(
-    cells: Cells, guess: Callable[[Cells], jax.Array], down: jax.Array, up: jax.Array
+    cells: Cells, guess: Callable[[Cells], jax.Array], down: AnyArray, up: AnyArray
 ) -> jax.Array:
     """The log of the payoff above, or of a little less."""
     low, high = cells.log_tilt(down), cells.log_tilt(up)
@@ -90,7 +91,7 @@ def left_out_gap(cells: Cells, guess: Callable[[Cells], jax.Array]) -> jax.Array
 
 
 def _integral(
-    cells: Cells, down: jax.Array, up: jax.Array, log_unit: jax.Array
+    cells: Cells, down: AnyArray, up: AnyArray, log_unit: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """Bounds on ∫ L(s) ds. Log L is concave: below its tangents, and above them less a parabola."""
     half = (up - down) / (2 * N_PIECES)

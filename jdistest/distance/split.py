@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jdistest.core.execution import segment_sum
+from jdistest.core.execution import AnyArray, segment_sum
 from jdistest.distance.comparison import Comparison, Known
 
 # These shape the power, and never the level. They were set by judgement, and checked on the
@@ -30,15 +30,15 @@ class Split(NamedTuple):
     spread: jax.Array
     share: jax.Array  # of the level; at most 1/2, as the bound needs z > 0
 
-    def pvalue(self, tolerance: jax.Array) -> jax.Array:
+    def pvalue(self, tolerance: AnyArray) -> jax.Array:
         tail = jax.lax.erfc((self.gap - tolerance) / (2**0.5 * self.spread)) / 2
         return jnp.where(tail < self.share, tail / self.share, 1)
 
-    def lower_bound(self, risk: jax.Array) -> jax.Array:
+    def lower_bound(self, risk: AnyArray) -> jax.Array:
         return self.gap - 2**0.5 * self.spread * jax.lax.erf_inv(1 - 2 * risk * self.share)
 
 
-def learning_share(reference: jax.Array, draws: jax.Array, tolerance: jax.Array) -> jax.Array:
+def learning_share(reference: AnyArray, draws: jax.Array, tolerance: AnyArray) -> jax.Array:
     """Enough draws to see the signs of a difference of that size, if it is spread out."""
     return jnp.clip((jnp.sqrt(reference).sum() / tolerance) ** 2 / draws, *LEARNING_SHARES)
 

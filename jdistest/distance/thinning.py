@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jdistest.core.execution import on_accelerator
+from jdistest.core.execution import AnyArray, on_accelerator
 from jdistest.core.loops import fori_loop, map_blocks
 from jdistest.core.numerics import in_runs
 from jdistest.core.samplers import binomial, random_words, split_key, unit_interval
@@ -54,7 +54,7 @@ def plan_thinnings(
 
 def thin(
     key: jax.Array,
-    counts: Int[Array, "samples cells"],
+    counts: Int[AnyArray, "samples cells"],
     dropped_shares: Float[Array, "k samples"],
     first_row: int = 0,
 ) -> Int[Array, "k samples cells"]:
@@ -75,7 +75,7 @@ def thin(
 def sum_over_thinnings(
     total: Callable[[jax.Array, jax.Array | None], Float[Array, "terms"]],
     key: jax.Array,
-    counts: Int[Array, "samples cells"],
+    counts: Int[AnyArray, "samples cells"],
     masses: Float[Array, "cells"] | None,
     dropped_shares: Float[Array, "k samples"],
 ) -> tuple[Float[Array, "thinnings terms"], Int[Array, "k-thinnings samples cells"]]:
@@ -116,7 +116,7 @@ def sum_over_thinnings(
     return map_blocks(over_block, (numbers, *cells), room).sum(axis=0), others[:-1]
 
 
-def _in_blocks(values: jax.Array) -> jax.Array:
+def _in_blocks(values: AnyArray) -> jax.Array:
     """The last axis in blocks, which go along a new first one."""
     return jnp.moveaxis(in_runs(values, min(values.shape[-1], BLOCK)), -2, 0)
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jdistest.core.checks import Key, as_key, number, poison
+from jdistest.core.checks import Key, Scalar, as_key, number, poison
 from jdistest.core.data import Counts, Data, Labels, read_data
 from jdistest.core.distributions import Distribution, align
 from jdistest.core.domains import Coded, Pair, read_pair
@@ -79,7 +79,7 @@ class TolerantResult(TestResult):
 
 
 def tolerant_identity(
-    coded: Coded, probabilities: AnyArray, *, tolerance: AnyArray, key: jax.Array
+    coded: Coded, probabilities: AnyArray, *, tolerance: Scalar, key: jax.Array
 ) -> TolerantResult:
     """Test TV(data, reference) ≤ ``tolerance``. Nothing is resampled; the key thins the data."""
     comparison, reference = against_reference(coded, probabilities)
@@ -89,7 +89,7 @@ def tolerant_identity(
 
 
 def tolerant_closeness(
-    pair: Pair, labels: Labels | None, *, tolerance: AnyArray, key: jax.Array
+    pair: Pair, labels: Labels | None, *, tolerance: Scalar, key: jax.Array
 ) -> TolerantResult:
     """Test that two samples come from distributions at most ``tolerance`` apart."""
     measured = measure(key, against_sample(pair), None, as_float(tolerance), as_float(LEVEL))
@@ -97,13 +97,13 @@ def tolerant_closeness(
     return measured.as_test("Tolerant closeness test", claim, labels=labels, novelty=NOVELTY)
 
 
-def _worded(tolerance: AnyArray) -> str:
+def _worded(tolerance: Scalar) -> str:
     is_known = isinstance(tolerance, float)
     return f"total variation distance {tolerance:g}" if is_known else "the tolerance"
 
 
 class Measured(NamedTuple):
-    valid: jax.Array
+    valid: AnyArray
     pvalue: jax.Array
     departure: jax.Array
     estimate: jax.Array
@@ -130,9 +130,9 @@ class Measured(NamedTuple):
 def measure(
     key: jax.Array,
     comparison: Comparison,
-    reference: jax.Array | None,
-    tolerance: jax.Array,
-    risk: jax.Array,
+    reference: AnyArray | None,
+    tolerance: AnyArray,
+    risk: AnyArray,
 ) -> Measured:
     """The p-value of TV ≤ ``tolerance``, an estimate, and bounds that each fail with ``risk``.
 
@@ -194,7 +194,7 @@ def measure(
     return poison(measured, comparison.valid & ~jnp.isnan(tolerance))
 
 
-def _explain(comparison: Comparison, reference: jax.Array | None) -> Explanation:
+def _explain(comparison: Comparison, reference: AnyArray | None) -> Explanation:
     codes, counts, valid = comparison
     if reference is None:
         return contrast(Pair(codes, counts[0], counts[1], valid), counts[0].sum(), counts.sum())

@@ -117,7 +117,7 @@ def best_polynomial(degree: int) -> np.ndarray:
     return coefficients
 
 
-def _chebyshev(constant: AnyArray, low: AnyArray, high: float) -> AnyArray:
+def _chebyshev(constant: AnyArray, low: AnyArray | float, high: float) -> AnyArray:
     """Estimators of T_0, T_1, ... on the rates ``[low, high]``, given that of the constant 1."""
     times = xp.broadcast_to(np.arange(float(constant.shape[-1])), constant.shape)
 

@@ -137,18 +137,16 @@ def _summarize(
 
 
 @dispatch()
-def _entropy(
-    summary: _Summary, ceiling: jax.Array, z: jax.Array, valid: jax.Array
-) -> EntropyEstimate:
+def _entropy(summary: _Summary, ceiling: AnyArray, z: AnyArray, valid: AnyArray) -> EntropyEstimate:
     summary = jax.lax.stop_gradient(summary)  # whole counts have no derivative
     one = partial(_one, ceiling=ceiling, z=z)
     return poison(map_batch(one, summary, valid.shape, unseen.CELLS), valid)
 
 
-def _one(data: _Summary, ceiling: jax.Array, z: jax.Array) -> EntropyEstimate:
+def _one(data: _Summary, ceiling: AnyArray, z: AnyArray) -> EntropyEstimate:
     room = _assumed_room(data) if data.room is None else data.room
 
-    def end(corrections: np.ndarray, missing: jax.Array | float, z: jax.Array) -> jax.Array:
+    def end(corrections: np.ndarray, missing: AnyArray | float, z: AnyArray) -> AnyArray:
         fingerprint = jnp.append(missing, data.rare[:CLASSES])
         lacking = limit(as_float(corrections), fingerprint, data.draws, data.influence, z)
         return data.harmonic + lacking / data.draws

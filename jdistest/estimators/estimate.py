@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jdistest.core.checks import number
-from jdistest.core.execution import static
+from jdistest.core.execution import AnyArray, static
 from jdistest.core.results import Result
 
 
@@ -23,8 +23,8 @@ class Estimate(Result):
     estimate: jax.Array
     lower: jax.Array
     upper: jax.Array  # infinite where the data and the arguments set no limit
-    draws: jax.Array
-    seen: jax.Array  # distinct symbols
+    draws: AnyArray
+    seen: AnyArray  # distinct symbols
     method: str = static(default="")
     confidence: float = static(default=0.95)
 
@@ -62,7 +62,7 @@ class EntropyEstimate(Estimate):
     """
 
     domain_size: int | None = static(default=None)
-    max_symbols: jax.Array
+    max_symbols: AnyArray
 
     def describe(self) -> str:
         about = f"{self.estimate:.4g} nats ({self.estimate / np.log(2):.4g} bits)"
@@ -102,7 +102,7 @@ class SupportEstimate(Estimate):
         is_lower_bound: Whether no `min_mass` was given, so that `estimate` is a lower bound.
     """
 
-    min_mass: jax.Array | None
+    min_mass: AnyArray | None
     is_lower_bound: bool = static(default=False)
 
     def describe(self) -> str:

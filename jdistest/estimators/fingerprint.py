@@ -62,7 +62,7 @@ class FrequencyCounts:
         found = xp.where(self.counts[None] == times, self.symbols[None], 0).sum(axis=-1)
         return xp.moveaxis(found, 0, -1)
 
-    def within(self, most: AnyArray, limit: str) -> AnyArray:
+    def within(self, most: AnyArray | float, limit: str) -> AnyArray:
         """Validity, given that at most ``most`` symbols exist; ``limit`` ends the complaint."""
         seen = self.seen[..., None]
         return self.valid & require(
@@ -135,7 +135,7 @@ def _one_each(counts: AnyArray) -> tuple[AnyArray, AnyArray]:
     return xp.maximum(real, 1), (real > 0).astype(float)
 
 
-def _merge_equal(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _merge_equal(counts: np.ndarray) -> tuple[AnyArray, AnyArray]:
     if counts.ndim == 1:
         times, symbols = np.unique(counts[counts > 0], return_counts=True)
         return times.astype(float), symbols.astype(float)

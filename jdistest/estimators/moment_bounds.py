@@ -30,11 +30,11 @@ class Influence(NamedTuple):
 
 
 def limit(
-    corrections: Float[Array, "4 c"],
+    corrections: Float[AnyArray, "4 c"],
     fingerprint: Float[Array, " 5"],
-    draws: Float[Array, ""],
+    draws: Float[AnyArray, ""],
     influence: Influence,
-    z: Float[Array, ""],
+    z: Float[AnyArray, ""],
 ) -> Float[Array, ""]:
     """The tightest limit on what an uncorrected sum lacks: upper if ``z > 0``, else lower.
 

@@ -94,19 +94,20 @@ def support_size(
 
     classical = _classical(method, table, min_mass)
     summary = _Summary(table.draws, table.seen, table.rare(DEPTH), classical)
-    arrays = *jax.tree.map(as_float, (summary, min_mass, most, z)), valid
-    result = replace(_support_size(*arrays), method=method, confidence=float(confidence))
-    return replace(result, is_lower_bound=min_mass is None)
+    summary, *limits = jax.tree.map(as_float, (summary, min_mass, most, z))
+    result = replace(_support_size(summary, valid, *limits), is_lower_bound=min_mass is None)
+    return replace(result, method=method, confidence=float(confidence))
 
 
-def _classical(method: str, table: FrequencyCounts, min_mass: AnyArray) -> AnyArray | None:
+def _classical(method: str, table: FrequencyCounts, min_mass: Scalar | None) -> AnyArray | None:
     if method == "bayes":
         return None
     if method == "plug_in":
         return table.seen
     if method == "wu_yang":
+        assert min_mass is not None
         require_concrete("min_mass fixes the degree of method='wu_yang'; make it static.", min_mass)
-        return wu_yang_support(table, min_mass)
+        return wu_yang_support(table, float(min_mass))
     rare = table.rare(2)
     singles, doubles = rare[..., 0], rare[..., 1]
     return table.seen + (1 - 1 / table.draws) * singles * (singles - 1) / (2 * doubles + 2)
@@ -114,11 +115,7 @@ def _classical(method: str, table: FrequencyCounts, min_mass: AnyArray) -> AnyAr
 
 @dispatch()
 def _support_size(
-    summary: _Summary,
-    min_mass: jax.Array | None,
-    most: jax.Array,
-    z: jax.Array,
-    valid: jax.Array,
+    summary: _Summary, valid: AnyArray, min_mass: AnyArray | None, most: AnyArray, z: AnyArray
 ) -> SupportEstimate:
     summary, min_mass, most = jax.lax.stop_gradient((summary, min_mass, most))
 
@@ -126,6 +123,7 @@ def _support_size(
         lower, upper = _interval(data, min_mass, z)
         estimate = data.classical
         if estimate is None:
+            assert min_mass is not None
             estimate = unseen.support(data.rare, data.seen, data.draws * min_mass)
             estimate = jnp.maximum(lower, jnp.minimum(estimate, upper))
         estimate = jnp.clip(estimate, data.seen, most)
@@ -143,9 +141,7 @@ def _support_size(
     return poison(map_batch(one, summary, valid.shape, unseen.CELLS), valid)
 
 
-def _interval(
-    data: _Summary, min_mass: jax.Array | None, z: jax.Array
-) -> tuple[jax.Array, jax.Array]:
+def _interval(data: _Summary, min_mass: AnyArray | None, z: AnyArray) -> tuple[AnyArray, AnyArray]:
     fingerprint = jnp.append(0.0, data.rare[:CLASSES])
     # Removing a draw lowers the number seen only if the draw was a singleton.
     influence = Influence(jnp.eye(CLASSES + 1)[0], jnp.zeros(()))

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jdistest.core.execution import matmul
+from jdistest.core.execution import AnyArray, matmul
 from jdistest.core.numerics import as_float
 from jdistest.estimators.unseen_prior import DEPTH, TIMES, Profiles, profiles
 
@@ -29,7 +29,9 @@ class Posterior(NamedTuple):
     noise: Float[Array, "2 2"]  # the covariance that the update adds to those two
 
 
-def rare_surprisal(rare: Float[Array, " depth"], room: Float[Array, ""] | None) -> Float[Array, ""]:
+def rare_surprisal(
+    rare: Float[AnyArray, " depth"], room: Float[AnyArray, ""] | None
+) -> Float[Array, ""]:
     """The entropy of rare and unseen symbols per unit of mass, less log m.
 
     ``room`` is the most symbols that can be unseen.
@@ -46,8 +48,8 @@ def rare_surprisal(rare: Float[Array, " depth"], room: Float[Array, ""] | None) 
 
 
 def support(
-    rare: Float[Array, " depth"], seen: Float[Array, ""], least_rate: Float[Array, ""]
-) -> Float[Array, ""]:
+    rare: Float[AnyArray, " depth"], seen: Float[AnyArray, ""], least_rate: Float[AnyArray, ""]
+) -> Float[AnyArray, ""]:
     """The number of symbols, when none has a rate below ``least_rate``."""
     table = _nearby(rare)
     gap = table.least_log_rate - jnp.log(least_rate)
@@ -57,7 +59,7 @@ def support(
     return seen + seen * jnp.expm1(_centre(posterior.log_weights, jnp.log1p(unseen / seen)))
 
 
-def _nearby(rare: Float[Array, " depth"]) -> Profiles:
+def _nearby(rare: Float[AnyArray, " depth"]) -> Profiles:
     """The profiles whose share of repeated draws is closest to the data's."""
     table = Profiles(*map(as_float, profiles()))
     repeats = (matmul(rare, as_float(TIMES - 1)) + 0.5) / (matmul(rare, as_float(TIMES)) + 1)
@@ -65,7 +67,7 @@ def _nearby(rare: Float[Array, " depth"]) -> Profiles:
     return jax.tree.map(lambda row: jax.lax.dynamic_slice_in_dim(row, start, WINDOW, -1), table)
 
 
-def _posterior(rare: Float[Array, " depth"], table: Profiles) -> Posterior:
+def _posterior(rare: Float[AnyArray, " depth"], table: Profiles) -> Posterior:
     """Weigh the profiles by as much of the likelihood as the table resolves.
 
     The rest of the evidence moves each profile's answers along the regression of those answers
@@ -91,7 +93,7 @@ def _posterior(rare: Float[Array, " depth"], table: Profiles) -> Posterior:
     return Posterior(log_weights, surprisal, log_unseen, matmul(slopes, slopes.T))
 
 
-def _near_limit(gap: Array, width: Array | float) -> tuple[Array, Array]:
+def _near_limit(gap: AnyArray, width: Array | float) -> tuple[AnyArray, AnyArray]:
     """Log densities of the shelf and the peak, at ``gap`` inside a limit blurred by ``width``."""
     score = gap / width
     shelf = jnp.log(SHELF) - jnp.minimum(score, 0) ** 2 / 2

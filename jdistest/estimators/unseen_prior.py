@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jdistest.core.execution import AnyArray
+
 DEPTH = 10  # a symbol seen at most this often is rare
 TIMES = np.arange(1.0, DEPTH + 1)
 DIGAMMA = np.cumsum(1 / TIMES) - 1 / TIMES - np.euler_gamma  # ψ(1), ..., ψ(DEPTH)
@@ -18,13 +20,13 @@ _STEPS = (np.arange(48) + 0.5) / 48  # where a continuous profile is discretised
 class Profiles(NamedTuple):
     """Expectations per draw of a rare symbol. The last axis runs over profiles."""
 
-    repeats: np.ndarray  # draws beyond each symbol's first; the profiles are sorted by it
-    rare: np.ndarray  # (DEPTH, k): symbols seen once, twice, ...
-    unseen: np.ndarray  # symbols not seen
-    surprisal: np.ndarray  # the rare symbols' entropy per unit of mass, less log m
-    least_log_rate: np.ndarray
-    log_prior: np.ndarray
-    log_likelihood: np.ndarray  # (DEPTH, k): the term that each rare symbol adds
+    repeats: AnyArray  # draws beyond each symbol's first; the profiles are sorted by it
+    rare: AnyArray  # (DEPTH, k): symbols seen once, twice, ...
+    unseen: AnyArray  # symbols not seen
+    surprisal: AnyArray  # the rare symbols' entropy per unit of mass, less log m
+    least_log_rate: AnyArray
+    log_prior: AnyArray
+    log_likelihood: AnyArray  # (DEPTH, k): the term that each rare symbol adds
 
 
 def exponential_nodes() -> tuple[np.ndarray, np.ndarray]:

@@ -20,7 +20,7 @@ class Cells(NamedTuple):
     data: Coded
     mass: AnyArray
     starts: np.ndarray | None = None  # each cell's least value, if the cells have an order
-    values: AnyArray = None  # the data's symbols as whole numbers, or 0
+    values: AnyArray | None = None  # the data's symbols as whole numbers, or 0
     shares: bits.Shares | None = None
 
 
@@ -42,7 +42,7 @@ def listed_cells(data: Coded, mass: AnyArray) -> Cells:
         return Cells(data, mass, _filled(starts), data.symbols, bits.of_values(starts, mass))
     whole = _whole_or_zero(replace(data, symbols=data.labels.values))
     # What the other cells hold, such as the far tail, may have any bits.
-    shares = bits.of_values(whole, mass, xp.where(whole != starts, mass, 0).sum())
+    shares = bits.of_values(np.asarray(whole), mass, xp.where(whole != starts, mass, 0).sum())
     values = xp.asarray(whole, like=data.symbols)[data.symbols]
     return Cells(data, mass, _filled(starts), values, shares)
 

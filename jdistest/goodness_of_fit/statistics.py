@@ -111,10 +111,10 @@ def sparing(statistic: AnyArray, low: float, high: float) -> AnyArray:
     return xp.where(statistic > high, statistic, xp.minimum(statistic, low))
 
 
-def _weights(expected: AnyArray, weight: AnyArray) -> list[AnyArray]:
+def _weights(expected: AnyArray, weight: AnyArray) -> list[AnyArray | int]:
     return [weight, 1, 1 / (expected + 0.5) ** 2]
 
 
-def _sums(weights: list[AnyArray], squares: AnyArray, *others: AnyArray) -> AnyArray:
+def _sums(weights: list[AnyArray | int], squares: AnyArray, *others: AnyArray) -> AnyArray:
     terms = [*(weight * squares for weight in weights), *others]
     return xp.asarray([term.sum() for term in terms])

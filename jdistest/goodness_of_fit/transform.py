@@ -115,8 +115,8 @@ def _samples(data: Observed) -> AnyArray:
 def read_step(data: Measurements, resolution: float | None) -> tuple[AnyArray, AnyArray]:
     """The step ``(...)`` to which each data set was rounded, or 0, and whether that is clear."""
     if resolution is not None:
-        step = number("resolution", resolution, at_least=0, static=True)
-        return np.full(data.values.shape[:-1], step), np.ones(data.values.shape[:-1], bool)
+        given = number("resolution", resolution, at_least=0, static=True)
+        return np.full(data.values.shape[:-1], given), np.ones(data.values.shape[:-1], bool)
     step, (low, inner, _) = find_step(data), _ends(data.values)
     # Many draws of just two values fit a coarsely rounded reference as well as a broken sampler.
     is_clear = (inner > low) | (step[..., None] == 0) | (data.values.shape[-1] < MANY)
@@ -142,7 +142,7 @@ def find_step(data: Measurements) -> AnyArray:
 
     def is_multiple(values: AnyArray, step: AnyArray) -> AnyArray:
         ratio = values / step
-        return abs(ratio - xp.round(ratio)) <= 2 * rounding * abs(ratio)
+        return xp.abs(ratio - xp.round(ratio)) <= 2 * rounding * xp.abs(ratio)
 
     # The ends show the step where nearly all the other values are equal.
     low, inner, _ = ends = _ends(values)
@@ -243,7 +243,7 @@ def _inspect(reference: Any, values: AnyArray) -> tuple[AnyArray, AnyArray, AnyA
 
 
 @dispatch()
-def _noise(key: jax.Array, words: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _noise(key: jax.Array, words: AnyArray) -> tuple[jax.Array, jax.Array]:
     """Each data set has its own, or those of a batch would reject together."""
 
     def one(row: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -260,7 +260,7 @@ def _neighbourhood(values: AnyArray, precision: np.dtype, coin: AnyArray) -> lis
     limits = jnp.finfo(precision)
     smallest, largest = (int(np.array(x, precision).view(whole)) for x in (limits.tiny, limits.max))
     with np.errstate(over="ignore"):
-        bits = xp.minimum(abs(values).astype(precision).view(whole), largest - 2 * FLOATS)
+        bits = xp.minimum(xp.abs(values).astype(precision).view(whole), largest - 2 * FLOATS)
     middle = (bits + (FLOATS // 2 - coin.astype(whole))) & -FLOATS
     # Processors and samplers differ on subnormal numbers, so these all count as zero.
     is_zero = middle <= smallest

@@ -31,8 +31,8 @@ class Groups(NamedTuple):
     """``sizes[g]`` coins each fall heads with probability ``sin(angles[g])²`` in the second half
     of the groups, and tails with that probability in the first, where heads is the rule."""
 
-    sizes: Int[Array, "g"]
-    angles: Float[Array, "g"]
+    sizes: Int[AnyArray, "g"]
+    angles: Float[AnyArray, "g"]
 
     @property
     def pivot(self) -> jax.Array:
@@ -45,9 +45,9 @@ class PoissonBinomial(NamedTuple):
 
 
 class _Search(NamedTuple):
-    angles: jax.Array  # the best so far
+    angles: AnyArray  # the best so far
     rows: jax.Array  # their pmf and its slopes
-    trial: jax.Array
+    trial: AnyArray
     damping: jax.Array
     idle: jax.Array
     steps: jax.Array
@@ -110,9 +110,9 @@ def _noise() -> float:
     return max(2 * float(jnp.finfo(float).eps), 1e-10)
 
 
-def in_window(groups: Groups, counts: Float[Array, "n+1"]) -> Float[Array, "w"]:
+def in_window(groups: Groups, counts: Float[AnyArray, "n+1"]) -> Float[Array, "w"]:
     cells = _window(groups, len(counts) - 1)
-    return counts.at[cells].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+    return jnp.asarray(counts).at[cells].get(mode="fill", fill_value=0, wrap_negative_indices=False)
 
 
 def _window(groups: Groups, capacity: int) -> Int[Array, "w"]:
@@ -181,7 +181,7 @@ class _Moments(NamedTuple):
 
 
 def fit_poisson_binomial(
-    counts: Float[Array, "n+1"], n_coins: Any, tolerance: float = 0.0
+    counts: Float[AnyArray, "n+1"], n_coins: Any, tolerance: float = 0.0
 ) -> Candidates:
     """Fit one data set's counts of ``0..n_coins``, which may be padded with zeros; use under jit.
 
@@ -214,7 +214,7 @@ def _stack(*groups: Groups) -> Groups:
     return jax.tree.map(lambda *parts: jnp.vstack(parts), *groups)
 
 
-def _bulk_moments(counts: Float[Array, "n+1"], n_coins: Any) -> _Moments:
+def _bulk_moments(counts: Float[AnyArray, "n+1"], n_coins: Any) -> _Moments:
     """The moments of the values that are not far from the median."""
     cells, cumulative = jnp.arange(len(counts)), jnp.cumsum(counts) / counts.sum()
     low, median, high = ((cumulative < level).sum() for level in (0.25, 0.5, 0.75))
@@ -224,7 +224,7 @@ def _bulk_moments(counts: Float[Array, "n+1"], n_coins: Any) -> _Moments:
     widest = jnp.sqrt(as_float(median) * as_float(n_coins - median) / as_float(n_coins))
     reach = jnp.minimum(reach * 100 ** (4 / counts.sum()), 8 + 7 * widest)
     offsets = as_float(cells - median)
-    bulk = jnp.where(abs(offsets) <= reach, counts, 0)
+    bulk = jnp.where(jnp.abs(offsets) <= reach, counts, 0)
     bulk /= bulk.sum()
     shift = (bulk * offsets).sum()
     central = ((bulk * (offsets - shift) ** power).sum() for power in (2, 3))

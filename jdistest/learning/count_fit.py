@@ -61,7 +61,7 @@ class OneFit(NamedTuple):
         return bool(_fits(self.pvalue, self.outliers.counts.sum(), self.draws))
 
 
-def _fits(pvalue: AnyArray, strays: AnyArray, draws: AnyArray) -> AnyArray:
+def _fits(pvalue: AnyArray | float, strays: AnyArray, draws: AnyArray | float) -> AnyArray:
     return ~rejects(np.asarray(pvalue), LEVEL) & (strays <= MOST_OUTLIERS * draws)
 
 
@@ -92,7 +92,7 @@ class CountFit(Result):
     unexplained: np.ndarray = hidden()  # (..., 2, o): values over their counts, filled up with 0
 
     @classmethod
-    def of(cls, fits: list[OneFit], suggested: list[int], minimum: int, valid: np.ndarray) -> Self:
+    def of(cls, fits: list[OneFit], suggested: list[int], minimum: int, valid: AnyArray) -> Self:
         def batched(*items: Any) -> np.ndarray:
             return np.reshape(items, valid.shape + np.shape(items[0]))
 

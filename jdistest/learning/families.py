@@ -23,7 +23,7 @@ Parameters = tuple[np.ndarray, ...]
 
 
 def poisson_logpmf(value: AnyArray, mean: AnyArray) -> np.ndarray:
-    return -deviance(np.subtract(value, mean, dtype=float), mean) - log_factorial_rest(value)
+    return -np.add(deviance(np.subtract(value, mean, dtype=float), mean), log_factorial_rest(value))
 
 
 def binomial_logpmf(value: AnyArray, trials: AnyArray, chance: AnyArray) -> np.ndarray:
@@ -86,7 +86,9 @@ def _binomial_tail(minimum: int, trials: AnyArray, chance: AnyArray) -> np.ndarr
     return _log(betainc(minimum, np.maximum(trials - minimum, 0) + 1, chance))
 
 
-def _negative_binomial_tail(minimum: int, size: AnyArray, mean: AnyArray) -> np.ndarray:
+def _negative_binomial_tail(
+    minimum: int, size: AnyArray | float, mean: AnyArray | float
+) -> np.ndarray:
     from scipy.special import betainc, betaincc
 
     near, far = mean / (size + mean), size / (size + mean)

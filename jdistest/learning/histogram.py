@@ -13,7 +13,7 @@ from jdistest.core.checks import poison, whole
 from jdistest.core.data import Counts, Data, read_data
 from jdistest.core.domains import on_range
 from jdistest.core.entry import entry_point
-from jdistest.core.execution import bucket, dispatch, segment_sum
+from jdistest.core.execution import AnyArray, bucket, dispatch, segment_sum
 from jdistest.core.loops import fori_loop, map_batch, map_blocks, scan
 from jdistest.core.numerics import resized
 from jdistest.learning.footprint import Footprint
@@ -35,7 +35,7 @@ class Histogram(Learned):
             pieces are empty.
     """
 
-    edges: jax.Array
+    edges: AnyArray
 
     def describe(self) -> str:
         starts = np.unique(self.edges)[:-1]
@@ -80,8 +80,8 @@ def learn_histogram(data: Data, n_pieces: int, *, domain_size: int) -> Histogram
 
 @dispatch("capacity", small=lambda counts, *_: counts.size <= SMALL)
 def _learn(
-    counts: jax.Array, domain_size: Any, n_pieces: Any, valid: jax.Array, capacity: int
-) -> tuple[jax.Array, jax.Array, jax.Array]:
+    counts: AnyArray, domain_size: Any, n_pieces: Any, valid: AnyArray, capacity: int
+) -> tuple[AnyArray, AnyArray, AnyArray]:
     width = counts.shape[-1]
     n_intervals = min(KNOTS_PER_PIECE * capacity, width)
 

@@ -21,7 +21,9 @@ MANY_CELLS, RUN, PRUNING = 2**16, 32, 5  # from so many cells, all but one run i
 _Blocks = tuple[jax.Array, jax.Array, jax.Array, jax.Array]
 
 
-def non_increasing(masses: AnyArray, widths: AnyArray = None, total: AnyArray = 1.0) -> AnyArray:
+def non_increasing(
+    masses: AnyArray, widths: AnyArray | None = None, total: AnyArray | float = 1.0
+) -> AnyArray:
     """The least-squares non-increasing density along the last axis, divided by ``total``.
 
     Cells have positive whole ``widths``, or else width 1. Of counts, this is Grenander's
@@ -95,7 +97,7 @@ def _by_splitting(masses: Float[Array, "n"], widths: Int[Array, "n"] | None) -> 
     beyond = jnp.pad(jax.lax.cumsum(jax.lax.stop_gradient(masses), reverse=True), (0, 1))
     edges = None if widths is None else jnp.pad(jnp.cumsum(widths), (1, 0))
 
-    def length(start: jax.Array, stop: jax.Array) -> jax.Array:
+    def length(start: jax.Array, stop: jax.Array) -> AnyArray:
         return as_float(stop - start if edges is None else edges[stop] - edges[start])
 
     def chord(start: jax.Array, stop: jax.Array) -> jax.Array:

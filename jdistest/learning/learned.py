@@ -1,7 +1,6 @@
 """What the learners return."""
 
-import jax
-
+from jdistest.core.execution import AnyArray
 from jdistest.core.results import Result
 
 MAX_DOMAIN = 2**26  # a learner holds a few arrays of the domain's size
@@ -14,7 +13,7 @@ class Learned(Result):
         pmf: ``(..., n)``, the probabilities of 0, 1, 2, ...
     """
 
-    pmf: jax.Array
+    pmf: AnyArray
 
     def domain(self) -> str:
         return f"0..{self.pmf.shape[-1] - 1}"

@@ -120,7 +120,7 @@ def _learn_unimodal(counts: AnyArray, total: AnyArray, valid: AnyArray) -> Unimo
     return poison(Unimodal(pmf=pmf, mode=pmf.argmax(axis=-1), valid=valid), valid)
 
 
-def _best_split(masses: AnyArray, widths: AnyArray = None) -> AnyArray:
+def _best_split(masses: AnyArray, widths: AnyArray | None = None) -> AnyArray:
     """Moving the split right widens the gap on its left and narrows the other, so bisect."""
 
     def bisect(state: tuple[AnyArray, ...], _: Any) -> tuple[AnyArray, ...]:

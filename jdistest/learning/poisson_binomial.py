@@ -11,7 +11,7 @@ from jdistest.core.checks import poison, require, whole
 from jdistest.core.data import Counts, Data, read_data
 from jdistest.core.domains import on_range, whole_symbols
 from jdistest.core.entry import entry_point
-from jdistest.core.execution import bucket, dispatch
+from jdistest.core.execution import AnyArray, bucket, dispatch
 from jdistest.core.loops import map_batch
 from jdistest.core.numerics import resized
 from jdistest.learning.coins import GROUPS_PER_SIDE, expand, fit_poisson_binomial
@@ -33,7 +33,7 @@ class LearnedPoissonBinomial(Learned):
         heavy: whether the fit is the sum of two binomials with the data's mean and variance.
     """
 
-    probabilities: jax.Array
+    probabilities: AnyArray
     heavy: jax.Array
 
     def describe(self) -> str:
@@ -89,7 +89,7 @@ def learn_poisson_binomial(data: Data, n_coins: int) -> LearnedPoissonBinomial:
 
 
 @dispatch(small=lambda counts, *_: counts.ndim == 1 and counts.size <= bucket(1) + 1)
-def _learn(counts: jax.Array, n_coins: Any, valid: jax.Array) -> LearnedPoissonBinomial:
+def _learn(counts: AnyArray, n_coins: Any, valid: AnyArray) -> LearnedPoissonBinomial:
     counts, capacity = jax.lax.stop_gradient(counts), counts.shape[-1] - 1
 
     def one(counts: jax.Array) -> tuple[jax.Array, ...]:

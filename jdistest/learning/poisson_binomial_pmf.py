@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from jdistest.core.checks import numeric, poison, require
 from jdistest.core.entry import entry_point
-from jdistest.core.execution import bucket, dispatch, on_accelerator
+from jdistest.core.execution import AnyArray, bucket, dispatch, on_accelerator
 from jdistest.core.loops import map_batch, scan
 from jdistest.core.numerics import X64_HINT, as_float, float_dtype, pad, resized
 
@@ -35,7 +35,7 @@ LOGARITHMIC = Arithmetic(LOG_ZERO, 0.0, lambda a, b: jax.nn.logsumexp(a + b, axi
 
 
 @entry_point
-def poisson_binomial_pmf(probabilities: ArrayLike) -> Float[Array, "... n+1"]:
+def poisson_binomial_pmf(probabilities: ArrayLike) -> Float[AnyArray, "... n+1"]:
     """``P(X = k)`` for ``k = 0..n``: the coefficients of ``∏ (1 - p_i + p_i z)``.
 
     Args:
@@ -54,7 +54,7 @@ def poisson_binomial_pmf(probabilities: ArrayLike) -> Float[Array, "... n+1"]:
 
 
 @entry_point
-def poisson_binomial_logpmf(probabilities: ArrayLike) -> Float[Array, "... n+1"]:
+def poisson_binomial_logpmf(probabilities: ArrayLike) -> Float[AnyArray, "... n+1"]:
     """``log P(X = k)`` for ``k = 0..n``, with no underflow; ``-inf`` only for impossible ``k``.
 
     Args:
@@ -78,7 +78,7 @@ def poisson_binomial_logpmf(probabilities: ArrayLike) -> Float[Array, "... n+1"]
     return _over_batch(exact_logpmf, heads)
 
 
-def _over_batch(function: Callable[..., jax.Array], probabilities: ArrayLike) -> jax.Array:
+def _over_batch(function: Callable[..., jax.Array], probabilities: ArrayLike) -> AnyArray:
     heads = numeric("probabilities", probabilities).astype(float)
     if not heads.ndim or heads.shape[-1] > MAX_COINS:
         raise ValueError(
@@ -99,7 +99,7 @@ def _over_batch(function: Callable[..., jax.Array], probabilities: ArrayLike) ->
 
 @dispatch("function")
 def _mapped(
-    function: Callable[..., jax.Array], heads: jax.Array, tails: jax.Array, valid: jax.Array
+    function: Callable[..., jax.Array], heads: AnyArray, tails: AnyArray, valid: AnyArray
 ) -> jax.Array:
     cells = int(heads.shape[-1] ** 1.5)
     result = map_batch(lambda coins: function(*coins), (heads, tails), heads.shape[:-1], cells)
@@ -135,7 +135,7 @@ def exact_logpmf(heads: Float[Array, "n"], tails: Float[Array, "n"]) -> Float[Ar
     return jnp.where(logpmf < LOG_ZERO / 2, -jnp.inf, logpmf)
 
 
-def multiply_out(coins: Float[Array, "n 2"], arithmetic: Arithmetic) -> Float[Array, "n+1"]:
+def multiply_out(coins: Float[Array, "n 2"], arithmetic: Arithmetic) -> Float[AnyArray, "n+1"]:
     """Multiply out blocks side by side, and then the blocks, so that the steps are few and wide.
 
     A CPU takes √n blocks. An accelerator pays for each step, so it builds them up in pairs.
@@ -144,14 +144,14 @@ def multiply_out(coins: Float[Array, "n 2"], arithmetic: Arithmetic) -> Float[Ar
     n_pairings = (min(n_coins, FEW_COINS) - 1).bit_length()
     sizes = [2] * n_pairings if on_accelerator() else [math.isqrt(n_coins)]
     blank = jnp.array([arithmetic.one, arithmetic.zero], coins.dtype)
-    factors = jnp.concatenate([coins, jnp.tile(blank, (-n_coins % math.prod(sizes), 1))])
+    factors: AnyArray = jnp.concatenate([coins, jnp.tile(blank, (-n_coins % math.prod(sizes), 1))])
     for size in sizes:
         blocks = factors.reshape(-1, size, factors.shape[1])
         factors = jax.vmap(lambda block: _product(block, arithmetic))(blocks)
     return _product(factors, arithmetic)[: n_coins + 1]
 
 
-def _product(factors: Float[Array, "count terms"], arithmetic: Arithmetic) -> jax.Array:
+def _product(factors: Float[AnyArray, "count terms"], arithmetic: Arithmetic) -> AnyArray:
     count, terms = factors.shape
     length = count * (terms - 1) + 1
 

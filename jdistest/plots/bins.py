@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from jdistest.core.execution import AnyArray
+
 
 def equal_bins(
     values: np.ndarray,
@@ -34,7 +36,7 @@ def equal_bins(
     return low + width * np.arange(np.ceil((high - low) / width) + 1)
 
 
-def ranges(labels: np.ndarray, counts: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+def ranges(labels: np.ndarray, counts: AnyArray, most: int) -> tuple[np.ndarray, np.ndarray]:
     """Merge sorted labels into ranges with about equal counts, which suits any scale or tail.
 
     Gives the range of each label, and the ranges' names."""

@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from jdistest.core.data import Data, Observed, read_data
 from jdistest.core.distributions import Distribution, align
 from jdistest.core.domains import Coded, pooled
+from jdistest.core.execution import AnyArray
 from jdistest.estimators.fingerprint import read_frequency_counts
 from jdistest.plots.bins import ranges
 from jdistest.plots.canvas import DATA, GUIDE, MODEL, legend, literal, prepared, require_no_batch
@@ -100,7 +101,7 @@ def two_samples(
     return legend(axis)
 
 
-def _by_rank(axis: Axes | None, excess: np.ndarray, variance: np.ndarray, ranking: str) -> Axes:
+def _by_rank(axis: Axes | None, excess: AnyArray, variance: AnyArray, ranking: str) -> Axes:
     edges = np.unique(np.geomspace(1, len(excess) + 1, RANK_BINS).round().astype(int))
     sums, spreads = (np.add.reduceat(each, edges[:-1] - 1) for each in (excess, variance))
     scores = sums / np.sqrt(np.maximum(spreads, 0.25))
@@ -145,7 +146,7 @@ def ranked_counts(data: Any, axis: Axes | None = None, *, domain_size: int | Non
         label="observed",
     )
     if domain_size:
-        axis.axhline(times @ symbols / domain_size, color=MODEL, label="mean if uniform")
+        axis.axhline(float(times @ symbols / domain_size), color=MODEL, label="mean if uniform")
     if symbols.sum() > MAX_BARS // 2:
         axis.set(xscale="log", yscale="log")
     else:

@@ -43,7 +43,7 @@ def density(
         raise ValueError(f"hypothesis has points of shape {model.shape}; plot one dimension.")
     seen = read_measurements(data, [model])
     require_no_batch(seen.batch_shape)
-    values, weights = seen.points[0, :, 0], seen.weights[0]
+    values, weights = np.asarray(seen.points[0, :, 0]), np.asarray(seen.weights[0])
     n_bins = MAX_BINS if model.is_discrete else min(2 * weights.sum() ** (1 / 3), MAX_BINS)
     step = int(model.is_discrete)
     edges = equal_bins(values, n_bins, weights=weights, step=step, tail=0.25, fence=FENCE)

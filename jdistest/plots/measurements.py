@@ -47,7 +47,7 @@ def histogram(
         The axis.
     """
     measured = read_measurements(data)
-    values = measured.values
+    values = np.asarray(measured.values)
     require_no_batch(values.shape[:-1])
     n_bins, step = min(2 * np.sqrt(len(values)) + 4, MOST_BINS), float(find_step(measured))
     # The margin shows a tail that the data lack.

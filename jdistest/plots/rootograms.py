@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from jdistest.core.data import Data
 from jdistest.core.distributions import Distribution, align
 from jdistest.core.domains import pooled
+from jdistest.core.execution import AnyArray
 from jdistest.core.frozen import has_bulk, is_continuous, is_frozen
 from jdistest.learning.count_fit import CountFit
 from jdistest.plots.canvas import DATA, GUIDE, MODEL, legend, prepared, require_one
@@ -77,7 +78,7 @@ def rootogram(
         seen, wanted = (
             np.histogram(values, edges, weights=x[whole])[0] for x in (observed, expected)
         )
-        return _hang_bins(axis, edges, seen, wanted, coded.size)
+        return _hang_bins(axis, edges, seen, wanted, float(coded.size))
     shown = np.sort(np.argsort(-np.maximum(observed, expected), kind="stable")[:MAX_BARS])
     return _hang(axis, name_ticks(axis, labels[shown]), 1, observed[shown], expected[shown], "o")
 
@@ -93,10 +94,10 @@ def _against_fit(axis: Axes, data: Data, fit: CountFit) -> Axes:
     offsets = np.unique(np.linspace(0, width - 1, POINTS_PER_BIN).round())
     mass = width * fit.probability(edges[:-1, None] + 0.5 + offsets).mean(axis=1)
     seen = np.histogram(values, edges, weights=counts)[0]
-    return _hang_bins(axis, edges, seen, mass * counts.sum(), coded.size)
+    return _hang_bins(axis, edges, seen, mass * counts.sum(), float(coded.size))
 
 
-def _edges(values: np.ndarray, weights: np.ndarray, seen: np.ndarray) -> np.ndarray:
+def _edges(values: np.ndarray, weights: AnyArray, seen: np.ndarray) -> np.ndarray:
     """Equal bins over the bulk of ``weights``, and over the seen values that are near it."""
     low, high = values[np.searchsorted(np.cumsum(weights), weights.sum() * np.array([0.01, 0.99]))]
     reach = max((high - low) // 2, 10)
@@ -122,8 +123,8 @@ def _hang(
     axis: Axes,
     places: np.ndarray,
     width: int,
-    observed: np.ndarray,
-    expected: np.ndarray,
+    observed: AnyArray,
+    expected: AnyArray,
     style: str,
 ) -> Axes:
     top = np.sqrt(expected)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jdistest.core.checks import Key, Scalar, number, poison, require
 from jdistest.core.data import Data
 from jdistest.core.entry import entry_point
-from jdistest.core.execution import AnyArray, dispatch, xp
+from jdistest.core.execution import AnyArray, Numeric, dispatch, xp
 from jdistest.core.numerics import X64_HINT, as_float, float_dtype
 from jdistest.core.points import Points
 from jdistest.core.results import Result, hidden
@@ -33,11 +33,11 @@ class Choice(Result):
         epsilon: The accuracy that was asked for.
     """
 
-    index: Int[Array, "*batch"]
-    tie: Bool[Array, "*batch"]
+    index: Int[AnyArray, "*batch"]
+    tie: Bool[AnyArray, "*batch"]
     distance: Float[Array, "*batch"]
     epsilon: Float[Array, "*batch"]
-    sample_size: Float[Array, "*batch"] = hidden()
+    sample_size: Float[AnyArray, "*batch"] = hidden()
     n_draws: Float[Array, "*batch"] = hidden()  # behind the hypotheses' own masses, or infinite
     fixed_error: Float[Array, "*batch"] = hidden()  # of those masses
 
@@ -114,11 +114,13 @@ def choose(
 def _choose(
     stack: Any, frequencies: AnyArray, sizes: AnyArray, valid: AnyArray, epsilon: AnyArray
 ) -> Choice:
+    n_draws: Numeric = math.inf
+    error: Numeric = 0
     if isinstance(stack, Masses):
         own, n_draws, error = stack.own[0, 1], stack.n_draws, stack.error
         gap, excess = own - stack.rival[0, 1], own - frequencies[:, 0, 1]
     else:
-        matches, n_draws, error = play(stack, frequencies, jnp.zeros((), int)), math.inf, 0
+        matches = play(stack, frequencies, jnp.zeros((), int))
         gap, excess = matches.gap[1], matches.own_excess[:, 1]
     first_wins, second_wins = referee(gap, excess, epsilon)
     choice = Choice(
@@ -134,7 +136,9 @@ def _choose(
     return poison(choice, valid & xp.isfinite(epsilon))
 
 
-def referee(gap: AnyArray, excess: AnyArray, epsilon: AnyArray) -> tuple[AnyArray, AnyArray]:
+def referee(
+    gap: AnyArray, excess: AnyArray, epsilon: AnyArray | float
+) -> tuple[AnyArray, AnyArray]:
     """Whether the first wins and whether the second does, given the first's ``h(A) - p(A)``.
 
     The inequalities are strict, and rounding must not tip a case that lies exactly on one.
@@ -144,7 +148,7 @@ def referee(gap: AnyArray, excess: AnyArray, epsilon: AnyArray) -> tuple[AnyArra
     return decisive & (excess < margin), decisive & (gap - excess < margin)
 
 
-def read_epsilon(epsilon: Scalar) -> AnyArray:
+def read_epsilon(epsilon: Scalar) -> Scalar:
     """A checked ``epsilon``, large enough that rounding cannot decide a match."""
     epsilon, least = number("epsilon", epsilon, above=0, below=1), 20 * rounding()
     fix = f"use at least {least:.0e}" + f", or {X64_HINT}" * (float_dtype() == jnp.float32)

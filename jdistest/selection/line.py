@@ -66,7 +66,7 @@ class Line(NamedTuple):
     logs: np.ndarray  # (k, n)
     cdfs: np.ndarray  # (k, n)
 
-    def masses(self) -> tuple[np.ndarray, np.ndarray, float]:
+    def masses(self) -> tuple[AnyArray, AnyArray, float]:
         """``h_i(A_ij)``, ``h_j(A_ij)`` and a bound on their errors."""
         every = self.cells(np.arange(len(self.edges) - 1))
         unseen = 1 - every.masses.sum(axis=1, where=~every.rough()).min()
@@ -99,7 +99,7 @@ class Line(NamedTuple):
         return jnp.asarray(ranks)[:, nearest], jnp.ones(len(points), bool)
 
 
-def _both_masses(sets: np.ndarray, own: np.ndarray, rivals: np.ndarray) -> list[np.ndarray]:
+def _both_masses(sets: AnyArray, own: np.ndarray, rivals: np.ndarray) -> list[np.ndarray]:
     return [np.einsum("jx,x", sets, own), np.einsum("jx,jx->j", sets, rivals)]
 
 

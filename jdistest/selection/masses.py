@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jdistest.core.execution import matmul, on_accelerator
+from jdistest.core.execution import AnyArray, matmul, on_accelerator
 from jdistest.core.loops import map_blocks
 from jdistest.core.numerics import float_dtype
 from jdistest.selection.stack import Stack
@@ -54,14 +54,14 @@ def gap_term(player: Stack, rivals: Stack) -> jax.Array:
     return jnp.maximum(rivals.mass - player.mass, 0)
 
 
-def own_excess(player: Stack, stack: Stack, frequencies: jax.Array) -> jax.Array:
+def own_excess(player: Stack, stack: Stack, frequencies: AnyArray) -> jax.Array:
     """``h_i(A_ij) - p(A_ij)`` as ``(sets, k)``."""
     if len(frequencies) == 1:
         return sum_symbols(own_term, player, stack, frequencies.T)[None]
     return masked_sums(player.mass.T - frequencies, player.exceeds(stack))
 
 
-def play(stack: Stack, frequencies: jax.Array, index: jax.Array) -> Matches:
+def play(stack: Stack, frequencies: AnyArray, index: jax.Array) -> Matches:
     """Both orders of every match of one hypothesis."""
     player = stack.column(index)
     if len(frequencies) > 1:
@@ -87,14 +87,14 @@ def distances(stack: Stack, frequencies: jax.Array) -> jax.Array:
     return map_blocks(distance, frequencies, search_cells(stack))
 
 
-def masked_sums(weights: jax.Array, masks: jax.Array) -> jax.Array:
+def masked_sums(weights: AnyArray, masks: jax.Array) -> jax.Array:
     """``weights (sets, n) @ masks (n, k)`` for Boolean masks, at full precision."""
     if weights.dtype != jnp.float32 or len(weights) < TENSOR_CORE_ROWS:
         return _plain_product(weights, masks)
     return lax.platform_dependent(weights, masks, cpu=_plain_product, default=bfloat16_product)
 
 
-def _plain_product(weights: jax.Array, masks: jax.Array) -> jax.Array:
+def _plain_product(weights: AnyArray, masks: jax.Array) -> jax.Array:
     return matmul(weights, masks.astype(weights.dtype))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from jdistest.core.checks import finite, numeric, require
 from jdistest.core.data import Counts, is_labelled, read_data
-from jdistest.core.execution import AnyArray, xp
+from jdistest.core.execution import AnyArray, Numeric, xp
 from jdistest.core.points import Points, read_columns
 from jdistest.core.tables import is_frame
 from jdistest.selection.densities import Model
@@ -23,7 +23,8 @@ class Measurements(NamedTuple):
 
 def read_measurements(data: Any, models: Sequence[Model]) -> Measurements:
     shape = _common_shape(models)
-    weights, valid = None, np.True_
+    weights = None
+    valid: Numeric = True
     is_marked = isinstance(data, Points)
     data = data.array if is_marked else data
     if is_frame(data):
@@ -41,7 +42,7 @@ def read_measurements(data: Any, models: Sequence[Model]) -> Measurements:
     valid = xp.reshape(valid, -1) & is_finite
     if models[0].is_discrete:
         valid &= require(
-            (values == xp.floor(values)) & (abs(values) < 2**31),
+            (values == xp.floor(values)) & (xp.abs(values) < 2**31),
             values,
             lambda bad: f"data has the value {bad}, but {models[0].name} draws 32-bit integers.",
         )
@@ -77,7 +78,7 @@ def _in_words(shape: tuple[int, ...]) -> str:
     return f"vectors of {shape[0]:,} numbers" if shape else "single numbers"
 
 
-def _table(frame: Any) -> np.ndarray:
+def _table(frame: Any) -> AnyArray:
     values, columns, _ = read_columns("data", frame)
     for column in columns:
         if column.levels is not None or column.is_time:

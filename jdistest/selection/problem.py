@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jdistest.core.checks import Key, as_key, whole
+from jdistest.core.checks import Key, Scalar, as_key, whole
 from jdistest.core.data import Data, Labels, key_array, read_data
 from jdistest.core.distributions import Distribution, align_all
 from jdistest.core.domains import Coded
@@ -63,7 +63,7 @@ class Problem:
     table: AnyArray | None = None  # (k, n), as given; densities have none
     labels: Labels | None = None
 
-    def unpad(self, array: jax.Array) -> AnyArray:
+    def unpad(self, array: AnyArray) -> AnyArray:
         """A result ``(sets, k, ...)`` with the data's leading axes and the true ``k``."""
         cropped = _crop(array, math.prod(self.batch_shape), *[self.k] * (array.ndim - 1))
         return cropped.reshape(self.batch_shape + cropped.shape[1:])
@@ -111,7 +111,7 @@ def density_problem(
     key: Key | None = None,
     n_draws: int | None = None,
     max_work: float | None = None,
-    temperature: AnyArray | None = None,
+    temperature: Scalar | None = None,
 ) -> Problem:
     """The hypotheses' masses come from their CDFs if all have one, unless draws are asked for
     or would be more accurate."""
@@ -125,10 +125,11 @@ def density_problem(
 
     evaluate: Evaluate = partial(log_densities, models)
     uses_cdfs = n_draws is None and temperature is None and all(model.cdf for model in models)
+    sound: AnyArray | np.bool_ = np.True_
     if uses_cdfs:
         require_time(k, LOG_DENSITY * FINE_EDGES / 2, max_work, "a coarser grid first")
         line = cut_line(models)
-        (own, rival, error), sound, count = line.masses(), np.True_, math.inf
+        (own, rival, error), count = line.masses(), math.inf
         if is_traced(seen.points):
             evaluate = line.look_up
         elif key is not None and not is_recording():
@@ -144,7 +145,7 @@ def density_problem(
         batch_shape=seen.batch_shape,
         k=k,
         names=Labels(key_array("hypotheses", hypotheses)) if is_named else None,
-        stack=Masses(*map(as_float, (own, rival, count, error))),
+        stack=Masses(as_float(own), as_float(rival), as_float(count), as_float(error)),
         frequencies=frequencies,
         sizes=as_float(seen.weights.sum(axis=1)),
         valid=seen.valid & evaluated & sound,

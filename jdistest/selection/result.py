@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jdistest.core.data import Labels
-from jdistest.core.execution import static
+from jdistest.core.execution import AnyArray, static
 from jdistest.core.results import Result, hidden
 from jdistest.selection.choose import TIE_WIDTH
 from jdistest.selection.problem import LOOSE_ERROR
@@ -34,17 +34,17 @@ class Selection(Result):
         names: The hypotheses' keys, if they were a mapping.
     """
 
-    index: Int[Array, "*batch"]
-    score: Float[Array, "*batch"]
+    index: Int[AnyArray, "*batch"]
+    score: Float[AnyArray, "*batch"]
     lower_bound: Float[Array, "*batch"]
     sampling_error: Float[Array, "*batch"]
     mass_error: Float[Array, "*batch"]
     delta: Float[Array, "*batch"]
-    sample_size: Float[Array, "*batch"]
+    sample_size: Float[AnyArray, "*batch"]
     method: str = static(default="")
     n_hypotheses: int = static(default=0)
     epsilon: Float[Array, "*batch"] | None = None
-    survivors: Bool[Array, "*batch k"] | None = None
+    survivors: Bool[AnyArray, "*batch k"] | None = None
     pmf: Float[Array, "*batch n"] | None = hidden(default=None)
     labels: Labels | None = static(hidden=True, default=None)
     names: Labels | None = static(hidden=True, default=None)

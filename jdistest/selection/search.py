@@ -40,7 +40,7 @@ SMALL_TABLE = 2**24  # cells that take less time to score than a search takes to
 class Progress(NamedTuple):
     standings: jax.Array  # (sets, k): what the rule has learned of each hypothesis
     settled: jax.Array  # (sets, k): playing this row would not change its standing
-    wanted: jax.Array  # (sets,): the next row, or FINISHED
+    wanted: AnyArray  # (sets,): the next row, or FINISHED
 
 
 def search(
@@ -94,8 +94,8 @@ def scores_every_row(stack: Stack, n_sets: int) -> bool:
 
 
 def least_by_table(
-    stack: Stack, frequencies: jax.Array, shortlists: jax.Array
-) -> tuple[jax.Array, jax.Array]:
+    stack: Stack, frequencies: jax.Array, shortlists: AnyArray
+) -> tuple[AnyArray, AnyArray]:
     """The index and score of the best hypothesis on each of ``shortlists (lists, sets, k)``."""
     return least_of(exact_scores(stack, stack, frequencies), shortlists)
 
@@ -105,13 +105,13 @@ def least_of(scores: AnyArray, shortlists: AnyArray) -> tuple[AnyArray, AnyArray
 
 
 def least_by_search(
-    stack: Stack, frequencies: jax.Array, shortlists: jax.Array
+    stack: Stack, frequencies: jax.Array, shortlists: AnyArray
 ) -> tuple[jax.Array, jax.Array]:
     """The same answer from few rows. Standings are the bounds, infinite where not eligible."""
     k = stack.shape[1]
     from_data = distances(stack, frequencies)
 
-    def least(eligible: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def least(eligible: jax.Array) -> tuple[AnyArray, AnyArray]:
         nearest = leaders(jnp.where(eligible, from_data, jnp.inf))
         bounds = jnp.where(eligible, jnp.zeros_like(from_data), jnp.inf)
         start = Progress(bounds, jnp.zeros_like(bounds, bool), nearest)
@@ -122,7 +122,7 @@ def least_by_search(
 
 
 @dispatch()
-def exact_scores(players: Stack, stack: Stack, frequencies: jax.Array) -> jax.Array:
+def exact_scores(players: Stack, stack: Stack, frequencies: AnyArray) -> jax.Array:
     """The scores ``(sets, players)`` of some of the stack's hypotheses."""
     count = players.shape[1]
     if len(frequencies) > 1:

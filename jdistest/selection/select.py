@@ -13,7 +13,7 @@ from jdistest.core.batching import fold_vmap, map_groups
 from jdistest.core.checks import Key, Scalar, number, one_of, poison
 from jdistest.core.data import Data
 from jdistest.core.entry import entry_point
-from jdistest.core.execution import AnyArray, dispatch, xp
+from jdistest.core.execution import AnyArray, Numeric, dispatch, xp
 from jdistest.core.loops import map_blocks
 from jdistest.core.numerics import as_float
 from jdistest.core.points import Points
@@ -115,12 +115,13 @@ def select(
     problem = read_problem(data, hypotheses, "few" if is_tournament else "leaders", **drawing)
     epsilon = epsilon if is_tournament else None
     stack, frequencies = problem.stack, problem.frequencies
+    errors: tuple[Numeric, Numeric] = np.inf, 0.0
     if isinstance(stack, Masses):
         decision, errors = _by_masses(stack, frequencies, epsilon), (stack.n_draws, stack.error)
     elif isinstance(stack, Stack):
-        decision, errors = _by_rows(stack, frequencies, problem.k, epsilon), (np.inf, 0.0)
+        decision = _by_rows(stack, frequencies, problem.k, epsilon)
     else:
-        decision, errors = _by_sifting(stack, frequencies), (np.inf, 0.0)
+        decision = _by_sifting(stack, frequencies)
     numbers = jax.tree.map(as_float, (problem.k, delta, epsilon, *errors))
     result = _with_guarantee(decision, problem.sizes, problem.valid, *numbers)
     result = jax.tree.map(problem.unpad, result)
@@ -167,22 +168,22 @@ def _shortlists(everyone: AnyArray, survivors: AnyArray | None) -> AnyArray:
     return xp.stack([everyone, xp.where(survivors.any(axis=1, keepdims=True), survivors, everyone)])
 
 
-def _by_sifting(table: np.ndarray, frequencies: np.ndarray) -> Decision:
+def _by_sifting(table: np.ndarray, frequencies: AnyArray) -> Decision:
     indices, scores = zip(*(least_by_sifting(table, each) for each in frequencies), strict=True)
     return Decision(np.array(indices)[:, None], as_float(scores)[:, None], None)
 
 
 @dispatch(host=True)
-def _by_masses(masses: Masses, shares: AnyArray, epsilon: AnyArray | None) -> Decision:
+def _by_masses(masses: Masses, shares: AnyArray, epsilon: Scalar | None) -> Decision:
     survivors = None if epsilon is None else survivors_by_masses(masses, shares, epsilon)
-    scores = abs(masses.own[None] - shares).max(axis=2)
+    scores = xp.abs(masses.own[None] - shares).max(axis=2)
     indices, least = least_of(scores, _shortlists(np.ones(scores.shape, bool), survivors))
     return Decision(indices.T, least.T, survivors)
 
 
 @dispatch()
 def _by_rows(
-    stack: Stack, frequencies: jax.Array, k: AnyArray, epsilon: jax.Array | None
+    stack: Stack, frequencies: AnyArray, k: AnyArray | int, epsilon: Scalar | None
 ) -> Decision:
     decide = fold_vmap(_decide, cells=stack.size * stack.shape[1] * len(frequencies))
     indices, scores, survivors = decide(*lax.stop_gradient(((stack, k, epsilon), frequencies)))
@@ -193,8 +194,8 @@ def _by_rows(
 
 def _decide(shared: tuple[Stack, jax.Array, Any], frequencies: jax.Array) -> Decision:
     stack, k, epsilon = shared
-    find_least: Callable[..., tuple[jax.Array, jax.Array]]
-    find_survivors: Callable[..., jax.Array]
+    find_least: Callable[..., tuple[AnyArray, AnyArray]]
+    find_survivors: Callable[..., AnyArray]
     if scores_every_row(stack, len(frequencies)):
         find_least, find_survivors, size = least_by_table, survivors_by_table, TABLE_GROUP_SIZE
         cells = stack.size

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jdistest.core.checks import require
+from jdistest.core.checks import Scalar, require
 from jdistest.core.execution import (
     AnyArray,
     block_cells,
@@ -51,7 +51,7 @@ def exceeds(logs: AnyArray, others: AnyArray) -> AnyArray:
     return logs - TIE > others
 
 
-def membership(logs: AnyArray, others: AnyArray, temperature: AnyArray | None) -> AnyArray:
+def membership(logs: AnyArray, others: AnyArray, temperature: Scalar | None) -> AnyArray:
     """Whether each point is in a Scheffé set; at a temperature, to what degree."""
     if temperature is None:
         return exceeds(logs, others)
@@ -77,7 +77,7 @@ def log_densities(models: Sequence[Model], points: AnyArray) -> tuple[AnyArray, 
     return logs, is_number.all(axis=0)
 
 
-def _for_sets(logs: AnyArray, temperature: AnyArray | None) -> AnyArray:
+def _for_sets(logs: AnyArray, temperature: Scalar | None) -> AnyArray:
     """Hard sets have no derivative, and soft ones need differences that are numbers."""
     if temperature is None:
         return stop_gradient(logs)
@@ -85,7 +85,7 @@ def _for_sets(logs: AnyArray, temperature: AnyArray | None) -> AnyArray:
 
 
 @dispatch(host=lambda logs, *_: isinstance(logs, np.ndarray), prepares=True)
-def set_weights(logs: AnyArray, weights: AnyArray, temperature: AnyArray | None) -> AnyArray:
+def set_weights(logs: AnyArray, weights: AnyArray, temperature: Scalar | None) -> AnyArray:
     """The weight ``(sets, k, k)`` in each set, from ``logs (k, sets, n)`` and ``(sets, n)``."""
     logs = _for_sets(logs, temperature)
 
@@ -97,7 +97,7 @@ def set_weights(logs: AnyArray, weights: AnyArray, temperature: AnyArray | None)
 
 
 def data_shares(
-    evaluate: Evaluate, data: Measurements, k: int, temperature: AnyArray | None
+    evaluate: Evaluate, data: Measurements, k: int, temperature: Scalar | None
 ) -> tuple[AnyArray, AnyArray]:
     """``p(A_ij)`` as ``(sets, k, k)``, and whether each data set could be evaluated."""
     n_sets, m, d = data.points.shape
@@ -122,7 +122,7 @@ def data_shares(
 
 
 def drawn_masses(
-    models: Sequence[Model], key: jax.Array, n_draws: int, d: int, temperature: AnyArray | None
+    models: Sequence[Model], key: jax.Array, n_draws: int, d: int, temperature: Scalar | None
 ) -> tuple[AnyArray, AnyArray, AnyArray]:
     """``h_i(A_ij)`` and ``h_j(A_ij)`` from each hypothesis's draws, and whether all were sound.
 
@@ -154,7 +154,7 @@ def drawn_masses(
 
 @dispatch(host=lambda logs, *_: isinstance(logs, np.ndarray), prepares=True)
 def _tally(
-    logs: AnyArray, is_number: AnyArray, index: AnyArray, used: AnyArray, temperature: Any
+    logs: AnyArray, is_number: AnyArray, index: AnyArray, used: AnyArray, temperature: Scalar | None
 ) -> list[AnyArray]:
     checks = logs[index] > -np.inf, ~is_number
     logs = _for_sets(logs, temperature)
@@ -188,5 +188,5 @@ def _staged(values: Any) -> Any:
 def _sum_blocks(block: Callable[[Any, Any], Any], n_rows: int, n_blocks: int, like: Any) -> Any:
     """The sums of ``block(row, number)`` over the numbers, stacked by row."""
     return _in_turn(
-        lambda row: sum_over(partial(block, row), n_blocks, like), np.arange(n_rows), like=like
+        lambda row: sum_over(partial(block, row), n_blocks, like=like), np.arange(n_rows), like=like
     )

@@ -10,6 +10,7 @@ import math
 
 import numpy as np
 
+from jdistest.core.execution import AnyArray
 from jdistest.core.numerics import SHORT_SUM, pad
 from jdistest.core.threads import map_row_blocks
 from jdistest.selection.masses import rounding
@@ -119,7 +120,7 @@ def _ones(flags: np.ndarray, like: np.ndarray) -> np.ndarray:
     return flags.view(np.uint8).astype(like.dtype)  # twice as fast as a cast of the flags
 
 
-def _score(table: np.ndarray, frequencies: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def _score(table: AnyArray, frequencies: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Where bounds prune little, compiled code scores many rows at a fraction of the price."""
     table, n = narrow(table), snug(table.shape[1])
     players, stack = (stack_hypotheses(each, snug(len(each)), n) for each in (table[rows], table))

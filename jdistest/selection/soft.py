@@ -6,7 +6,7 @@ from typing import cast
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from jdistest.core.batching import map_groups
 from jdistest.core.checks import Key, Scalar, number, poison
@@ -41,7 +41,7 @@ def soft_select(
     key: Key | None = None,
     n_draws: int | None = None,
     max_work: float | None = None,
-) -> Float[Array, "*batch k"]:
+) -> Float[AnyArray, "*batch k"]:
     """Differentiable weights that tend to `select`'s choice as the temperature `T` falls.
 
     A value `x` belongs to `A_ij` to the degree `3u² - 2u³`, where `u` is `log(h_i(x)/h_j(x)) / T`
@@ -102,11 +102,11 @@ def _logarithms(table: AnyArray) -> AnyArray:
 @dispatch("log")
 def _by_rows(
     stack: Stack,
-    logs: jax.Array,
-    frequencies: jax.Array,
-    valid: jax.Array,
-    k: AnyArray,
-    temperature: jax.Array,
+    logs: AnyArray,
+    frequencies: AnyArray,
+    valid: AnyArray,
+    k: AnyArray | int,
+    temperature: Scalar,
     log: bool,
 ) -> jax.Array:
     real = (jnp.arange(len(logs)) < k)[None]
@@ -126,19 +126,19 @@ def _by_rows(
 
 @dispatch("log")
 def _by_masses(
-    own: jax.Array, shares: jax.Array, valid: jax.Array, temperature: jax.Array, log: bool
+    own: AnyArray, shares: AnyArray, valid: AnyArray, temperature: Scalar, log: bool
 ) -> jax.Array:
     scores = _score(own[None] - shares, temperature, None)
     return _weights(scores, None, valid & jnp.isfinite(temperature), log)
 
 
-def _score(errors: jax.Array, temperature: jax.Array, real: jax.Array | None) -> jax.Array:
+def _score(errors: AnyArray, temperature: Scalar, real: jax.Array | None) -> jax.Array:
     """A soft maximum of their sizes, in units of the temperature."""
     errors /= temperature
     return jax.nn.logsumexp(jnp.logaddexp(errors, -errors), axis=-1, where=real)
 
 
-def _weights(scores: jax.Array, real: jax.Array | None, valid: jax.Array, log: bool) -> jax.Array:
+def _weights(scores: jax.Array, real: jax.Array | None, valid: AnyArray, log: bool) -> jax.Array:
     log_weights = -scores - jax.nn.logsumexp(-scores, axis=1, where=real, keepdims=True)
     # A weight that would underflow stays above zero, so its logarithm keeps a finite slope.
     least = float(np.log(jnp.finfo(scores.dtype).tiny)) + 16

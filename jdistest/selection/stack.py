@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jdistest.core.execution import AnyArray, bucket
+from jdistest.core.execution import AnyArray, bucket, xp
 from jdistest.core.numerics import as_float, float_dtype, pad
 from jdistest.core.threads import map_row_blocks
 
@@ -114,7 +114,7 @@ def stack_hypotheses(table: AnyArray, k: int, n: int) -> Stack:
     Sign bits are cleared, or -0.0 would sort below 0."""
     table = repeat_last(pad(table, n), k)
     if _fits_precision(table):
-        return Stack(jax.device_put(abs(as_float(table)).T))
+        return Stack(jax.device_put(xp.abs(as_float(table)).T))
     words = np.ascontiguousarray(table, "<f8").view("<u4")
     # The transfer transposes quickly, but only from a contiguous array.
     high, low = words[:, 1::2].view("<i4") & (2**31 - 1), words[:, ::2].astype(np.uint32)
@@ -139,7 +139,7 @@ def narrow(table: AnyArray) -> AnyArray:
         moved.append(_move_apart(rounded, exact))
         return rounded
 
-    rounded = map_row_blocks(cast, table.T).T
+    rounded = map_row_blocks(cast, np.asarray(table).T).T
     return rounded if np.sum(moved, axis=0).max() <= np.finfo(np.float32).eps / 2 else table
 
 

@@ -43,7 +43,7 @@ def sum_symbols(terms: Terms, *operands: Any, needed: AnyArray | None = None) ->
 
 
 def sum_pairs(
-    terms: Terms, players: Stack, rivals: Stack, *shared: jax.Array, needed: AnyArray | None = None
+    terms: Terms, players: Stack, rivals: Stack, *shared: AnyArray, needed: AnyArray | None = None
 ) -> Any:
     """The sums ``(players, rivals)`` of ``terms(player, rival, *shared)``."""
     (_, height), (_, width) = players.shape, rivals.shape
@@ -148,7 +148,8 @@ def _unrolled(shape: tuple[int, ...], terms: Terms, operands: Any, needed: AnyAr
 
         return terms(*jax.tree.map(cut, operands))
 
-    n_steps = last = n // (unroll * lanes)
+    n_steps = n // (unroll * lanes)
+    last: jax.Array | int = n_steps
     if needed is not None:
         is_needed = needed.reshape(-1, lanes).any(axis=1)
         order, last = jnp.argsort(~is_needed), -(-is_needed.sum() // unroll)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from jdistest.core.checks import Key, poison
 from jdistest.core.data import Data, Labels
@@ -42,9 +42,9 @@ class ScheffeTable(Result):
         names: The hypotheses' keys, if they were a mapping.
     """
 
-    own: Float[Array, "k k"]
-    rival: Float[Array, "k k"]
-    empirical: Float[Array, "*batch k k"]
+    own: Float[AnyArray, "k k"]
+    rival: Float[AnyArray, "k k"]
+    empirical: Float[AnyArray, "*batch k k"]
     names: Labels | None = static(default=None)
 
     def describe(self) -> str:
@@ -153,7 +153,7 @@ def _tables(stack: Any, frequencies: AnyArray, valid: AnyArray, symbols: Symbols
     return poison(own, sound), poison(rival, sound), poison(empirical, valid)
 
 
-def _masses(stack: Stack, tied: jax.Array | None) -> tuple[jax.Array, jax.Array]:
+def _masses(stack: Stack, tied: AnyArray | None) -> tuple[jax.Array, jax.Array]:
     """``h_i(A_ij)`` and ``h_j(A_ij)``. The second has cheaper ways than its own sum."""
     if tied is None:
         own, overlap = sum_pairs(_all_terms, stack, stack)
@@ -172,7 +172,7 @@ def _from_overlap(own: jax.Array, overlap: jax.Array) -> jax.Array:
     return jnp.maximum(own - (jnp.diag(overlap)[:, None] - overlap), 0)
 
 
-def _shares(stack: Stack, frequencies: jax.Array, seen: jax.Array | None) -> jax.Array:
+def _shares(stack: Stack, frequencies: AnyArray, seen: AnyArray | None) -> jax.Array:
     """``p(A_ij)`` for each data set."""
     if len(frequencies) == 1:
         return sum_pairs(_share, stack, stack, frequencies[0], needed=seen)[None]

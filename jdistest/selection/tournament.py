@@ -9,7 +9,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
-from jdistest.core.execution import AnyArray
+from jdistest.core.execution import AnyArray, xp
 from jdistest.core.loops import map_blocks
 from jdistest.selection.choose import TIE_WIDTH, WIN_MARGIN, referee
 from jdistest.selection.masses import Matches, distances, play, row_cells
@@ -19,11 +19,11 @@ from jdistest.selection.stack import Masses, Stack
 OUT = -1.0  # the standing of a loser; the others' is their distance from the data
 
 
-def survivors_by_masses(masses: Masses, shares: AnyArray, epsilon: AnyArray) -> AnyArray:
+def survivors_by_masses(masses: Masses, shares: AnyArray, epsilon: AnyArray | float) -> AnyArray:
     """Who loses no match, given the data's ``shares (sets, k, k)`` of the sets."""
     own = masses.own[None]
     first_wins, second_wins = referee(own - masses.rival[None], own - shares, epsilon)
-    return ~(second_wins.any(axis=2) | first_wins.any(axis=1))
+    return ~(xp.any(second_wins, axis=2) | xp.any(first_wins, axis=1))
 
 
 def survivors_by_table(
@@ -32,9 +32,9 @@ def survivors_by_table(
     """Which of ``entrants (sets, k)`` lose no match to any hypothesis."""
     k, cells = stack.shape[1], row_cells(stack, len(frequencies))
 
-    def is_beaten(row: jax.Array) -> jax.Array:
+    def is_beaten(row: jax.Array) -> AnyArray:
         _, conquerors = _outcomes(play(stack, frequencies, row), epsilon)
-        return conquerors.any(axis=1)
+        return xp.any(conquerors, axis=1)
 
     return entrants & ~map_blocks(is_beaten, jnp.arange(k), cells).T
 
@@ -50,7 +50,7 @@ def survivors_by_search(
     return end.standings != OUT
 
 
-def _outcomes(matches: Matches, epsilon: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _outcomes(matches: Matches, epsilon: jax.Array) -> tuple[AnyArray, AnyArray]:
     """Whom the player beats, and who beats it, in either order."""
     wins_at_home, loses_at_home = referee(matches.gap[None], matches.own_excess, epsilon)
     loses_away, wins_away = referee(matches.gap[None], matches.rival_excess, epsilon)
@@ -74,7 +74,7 @@ def _absorb(epsilon: jax.Array, progress: Progress, row: jax.Array, matches: Mat
     return Progress(standings, settled, jnp.where(follow_up, conqueror, farthest))
 
 
-def _greatest(values: jax.Array, among: jax.Array) -> jax.Array:
+def _greatest(values: jax.Array, among: AnyArray) -> jax.Array:
     values = jnp.where(among, values, OUT)
     best = jnp.argmax(values, axis=1)
     return jnp.where(entries(among, best), best, FINISHED)

@@ -41,7 +41,7 @@ def layer_sum_finding(
     hits: jax.Array,
     share: jax.Array | None = None,
     *,
-    n_exempt: AnyArray = None,
+    n_exempt: AnyArray | np.integer | None = None,
 ) -> Finding:
     """The most significant layer, after Bonferroni's correction over layers.
 
@@ -73,7 +73,7 @@ def layer_sum_finding(
     return Finding(neg_log_pvalue[best], Evidence.MANY_PAIRS, start, stop, 1 << (best // 2))
 
 
-def layer_shares(pairs: Pairs) -> jax.Array:
+def layer_shares(pairs: Pairs) -> AnyArray:
     """Each layer's share of the level; none for those too wide to have a pair."""
     levels = jnp.arange(pairs.max_layers, dtype=jnp.int32) // 2
     even = as_float(levels < pairs.n_levels) / as_float(pairs.n_levels)
@@ -95,7 +95,7 @@ def sum_neg_log_tail(excess: jax.Array, moments: jax.Array) -> jax.Array:
 
 def _scores(
     hits: jax.Array, total: jax.Array, share: jax.Array | None
-) -> tuple[jax.Array, jax.Array]:
+) -> tuple[AnyArray, AnyArray]:
     """Each pair's score, and the row of the table that bounds its distribution."""
     small = total <= MAX_TABULATED
     row = jnp.where(small, total, MAX_TABULATED + 1).astype(jnp.int32)

@@ -128,7 +128,7 @@ def _examine_tolerantly(
     thinned = jnp.where(draws <= MAX_TOSSES, thinned, 0)
     variation = variation_finding(thinned, plan, domain_size, tolerance)
     found = strongest((WITNESS_SHARE, witness), (VARIATION_SHARE, variation))
-    found = found._replace(distance=jnp.maximum(witness.distance, variation.distance))
+    found = found._replace(distance=xp.maximum(witness.distance, variation.distance))
     return _mirror_finding(found, domain_size, rising)
 
 

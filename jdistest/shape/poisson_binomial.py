@@ -140,7 +140,7 @@ def _padded(size: int) -> int:
 def _test_batch(
     rows: AnyArray,
     valid: AnyArray,
-    n_coins: AnyArray,
+    n_coins: AnyArray | int,
     key: jax.Array,
     n_cells: int,
     n_resamples: int,
@@ -171,7 +171,7 @@ def _test_batch(
     return map_counts(one, rows, valid, n_cells, N_BINS * n_resamples)
 
 
-def _scaled_down(key: jax.Array, counts: jax.Array) -> jax.Array:
+def _scaled_down(key: jax.Array, counts: AnyArray) -> jax.Array:
     """The counts, scaled to at most about ``MAX_DRAWS`` and rounded at random. Fractions would
     differ from every resample where a value is rare. They vary less than a subsample's would."""
     scaled = counts * jnp.minimum(MAX_DRAWS / counts.sum(), 1)
@@ -181,13 +181,13 @@ def _scaled_down(key: jax.Array, counts: jax.Array) -> jax.Array:
 
 class _Bins(NamedTuple):
     edges: jax.Array
-    middles: jax.Array  # as offsets from the mode
+    middles: AnyArray  # as offsets from the mode
     observed: jax.Array  # counts
     fitted: jax.Array  # probabilities
 
 
 class _Place(NamedTuple):
-    start: jax.Array
+    start: AnyArray
     stop: jax.Array
     observed_share: jax.Array
     fitted_share: jax.Array
@@ -199,18 +199,18 @@ class _FromFit(Null):
     n_draws: jax.Array
     fitted: jax.Array
     expected: jax.Array  # in each block
-    middles: jax.Array
-    room: jax.Array
+    middles: AnyArray
+    room: AnyArray
     cells = 4 * N_BINS
     n_unoptimised = 800  # the first two looks
 
-    def statistics(self, binned: jax.Array) -> jax.Array:
+    def statistics(self, binned: AnyArray) -> jax.Array:
         variance, limit = _variances(binned / self.n_draws, self.middles, self.room)
         misfits = self.misfits(binned)
         sums = matmul(as_float(np.equal.outer([1, 2, 4], _WIDTHS)), misfits)
         return jnp.hstack([variance / jnp.maximum(limit, 1e-30), sums, misfits.max()])
 
-    def misfits(self, binned: jax.Array) -> jax.Array:
+    def misfits(self, binned: AnyArray) -> AnyArray:
         """The deviance of each block of bins."""
         return 2 * deviance(matmul(as_float(_BLOCKS), binned) - self.expected, self.expected)
 
@@ -236,7 +236,7 @@ class _Examined(NamedTuple):
 
 
 @dispatch(small=lambda counts, *_: len(counts) <= FEW_VALUES)
-def _examine(counts: jax.Array, n_coins: AnyArray, key: jax.Array) -> _Examined:
+def _examine(counts: AnyArray, n_coins: AnyArray | int, key: jax.Array) -> _Examined:
     counts = _scaled_down(key, counts)
     n_draws, values = counts.sum(), jnp.arange(len(counts))
     fit = fit_poisson_binomial(counts, n_coins)
@@ -245,7 +245,7 @@ def _examine(counts: jax.Array, n_coins: AnyArray, key: jax.Array) -> _Examined:
     room = as_float(jnp.stack([mode, n_coins - mode]))
     bins = _bin(counts, pmf, mode, n_coins)
 
-    def place(start: jax.Array, stop: jax.Array) -> _Place:
+    def place(start: AnyArray, stop: jax.Array) -> _Place:
         inside = (values >= start) & (values < stop)
         return _Place(start, stop, counts.sum(where=inside) / n_draws, pmf.sum(where=inside))
 
@@ -269,7 +269,7 @@ def _examine(counts: jax.Array, n_coins: AnyArray, key: jax.Array) -> _Examined:
     )
 
 
-def _bin(counts: jax.Array, pmf: jax.Array, mode: jax.Array, n_coins: jax.Array) -> _Bins:
+def _bin(counts: jax.Array, pmf: jax.Array, mode: jax.Array, n_coins: AnyArray | int) -> _Bins:
     """Bins of equal width about the mode, of which the outer two take all that lies beyond."""
     values = jnp.arange(len(pmf))
     spread = jnp.sqrt((pmf * as_float(values - mode) ** 2).sum())
@@ -282,9 +282,7 @@ def _bin(counts: jax.Array, pmf: jax.Array, mode: jax.Array, n_coins: jax.Array)
     return _Bins(edges.at[0].set(0).at[-1].set(n_coins + 1), middles, observed, fitted)
 
 
-def _variances(
-    shares: jax.Array, offsets: jax.Array, room: jax.Array
-) -> tuple[jax.Array, jax.Array]:
+def _variances(shares: AnyArray, offsets: AnyArray, room: AnyArray) -> tuple[jax.Array, jax.Array]:
     """The variance and its limit, from offsets about a value with ``room`` below and above it."""
     shift = (shares * offsets).sum()
     limit = (room[0] + shift) * (room[1] - shift) / room.sum()

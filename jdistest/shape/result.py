@@ -25,11 +25,11 @@ class Evidence(IntEnum):
 
 class Finding(NamedTuple):
     neg_log_pvalue: AnyArray
-    evidence: AnyArray
+    evidence: AnyArray | Evidence
     start: AnyArray
     stop: AnyArray
     width: AnyArray
-    distance: AnyArray = None
+    distance: AnyArray | None = None
 
 
 def strongest(*shared: tuple[float, Finding]) -> Finding:
@@ -67,8 +67,8 @@ class ShapeResult(TestResult):
     start: jax.Array
     stop: jax.Array
     width: jax.Array
-    distance: jax.Array | None = None
-    profile: jax.Array = hidden()  # the share of draws in bins of ``bin_width`` values, for plots
+    distance: AnyArray | None = None
+    profile: AnyArray = hidden()  # the share of draws in bins of ``bin_width`` values, for plots
     draws: jax.Array = hidden()
     is_about_hazard: bool = static(hidden=True, default=False)
     bin_width: int = static(hidden=True, default=1)

@@ -43,7 +43,7 @@ def run_shape_test(
     examine: Examiner,
     data: Coded,
     options: tuple[Any, ...] = (),
-    valid: AnyArray = True,
+    valid: AnyArray | bool = True,
     workspace: int = 0,
     cell_bytes: int = PAIR_BYTES,
     shared_cells: int = SHARED_CELLS,
@@ -78,8 +78,8 @@ def as_rows(data: Coded, padded: Callable[[int], int], cell_bytes: int) -> AnyAr
 
 def map_counts(
     function: Callable[[jax.Array], T],
-    rows: jax.Array,
-    valid: jax.Array,
+    rows: AnyArray,
+    valid: AnyArray,
     n_cells: int,
     workspace: int,
 ) -> T:
@@ -90,7 +90,7 @@ def map_counts(
 
     def one(row: jax.Array) -> T:
         if row.dtype == jnp.int32:
-            row = as_float(jnp.zeros(n_cells, jnp.int32).at[row].add(1, mode="drop"))
+            row = jnp.zeros(n_cells, jnp.int32).at[row].add(1, mode="drop").astype(float)
         return function(row)
 
     # Negative counts could keep a sampler's loop from ending.
@@ -104,9 +104,9 @@ def _is_small(rows: AnyArray, *_: Any) -> bool:
 
 @dispatch("examine", "n_cells", "workspace", small=_is_small)
 def _examine_batch(
-    rows: jax.Array,
-    valid: jax.Array,
-    domain_size: AnyArray,
+    rows: AnyArray,
+    valid: AnyArray,
+    domain_size: AnyArray | int,
     options: tuple[Any, ...],
     examine: Examiner,
     n_cells: int,

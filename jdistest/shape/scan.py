@@ -15,7 +15,7 @@ MIN_TOTAL = 8  # a pair with fewer draws could not survive the correction, so it
 MAX_NEG_LOG_PVALUE = 1024.0  # the p-value underflows before this
 
 
-def pair_neg_log_pvalues(pairs: Pairs, hits: jax.Array, share: AnyArray = 0.5) -> jax.Array:
+def pair_neg_log_pvalues(pairs: Pairs, hits: jax.Array, share: AnyArray | float = 0.5) -> jax.Array:
     """Each pair's -log p, less the search over its layer and over the layers."""
     tested = (pairs.total >= MIN_TOTAL) & (share < 1)
     rivals = pairs.layer_sums(tested.astype(jnp.int32))
@@ -63,7 +63,7 @@ def rounding(total: jax.Array) -> jax.Array:
     return 16 * epsilon(total) * total
 
 
-def excess_score(hits: jax.Array, total: jax.Array, share: AnyArray) -> jax.Array:
+def excess_score(hits: jax.Array, total: jax.Array, share: AnyArray | float) -> jax.Array:
     """A score that exceeds any ``z > 0`` no more often than a standard normal variable does,
     when ``hits`` is binomial with ``total`` trials and a probability of at most ``share``.
 

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jdistest.core.execution import AnyArray
 from jdistest.core.loops import fori_loop
 from jdistest.core.numerics import as_float, epsilon, log1pmx
 from jdistest.shape.result import Evidence, Finding
@@ -68,7 +69,7 @@ def jensen_gaps(
     ``log E L - E log L <= Var L / (2 w E L)``. A run with no such cell forfeits all its misfit.
     """
 
-    def across(values: jax.Array) -> jax.Array:
+    def across(values: jax.Array) -> AnyArray:
         return as_float(values[None, 1:] - values[:-1, None])
 
     inner, length = across(cell) - 1, across(cell) + across(within)
@@ -131,7 +132,7 @@ def best_fit(costs: jax.Array, n_pieces: jax.Array) -> tuple[jax.Array, ...]:
     return fits[0][-1], fits[2][-1], fits[3][-1]
 
 
-def run_costs(sizes: jax.Array, lengths: jax.Array) -> jax.Array:
+def run_costs(sizes: jax.Array, lengths: AnyArray) -> jax.Array:
     """``costs[a, b]``: half the gamma deviance of slices ``a..b`` about one common spacing.
 
     Spacings are measured against the run's first, so that a nearly flat run's sums do not cancel.

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jdistest.core.execution import AnyArray
 from jdistest.core.loops import fori_loop
 from jdistest.core.numerics import as_float, heap_sums, lookup
 from jdistest.core.sorting import sort
@@ -53,7 +54,7 @@ class Rows(NamedTuple):
         nodes = jnp.where(is_used, (n_cells >> shift) + block, 0)
         return cls(nodes, widths, level, first << level, n_levels)
 
-    def by_level(self, values: jax.Array) -> jax.Array:
+    def by_level(self, values: AnyArray) -> jax.Array:
         """A line for each level, with its rows' values and zeros for the other rows."""
         levels = jnp.arange(self.n_levels, dtype=jnp.int32)
         return jnp.where(self.level[None] == levels[:, None], values[None], 0)

@@ -270,14 +270,14 @@ class Reassignment(Null):
     """The pooled draws, shared out between the samples at random."""
 
     urn: Urn
-    is_symbol: jax.Array
+    is_symbol: AnyArray
     weights: tuple[jax.Array, jax.Array]  # of each cell's centred square, and of its excess
     ends: jax.Array  # of each cell, with the draws lined up by cell
     heap: Any  # of the draws that no cell holds and then the cells, if they may be drawn
     plan: Plan = static()
 
     @classmethod
-    def of(cls, drawn: Drawn, taken: jax.Array, draws: jax.Array, plan: Plan) -> "Reassignment":
+    def of(cls, drawn: Drawn, taken: AnyArray, draws: AnyArray, plan: Plan) -> "Reassignment":
         totals, ends, heap = drawn.totals, jnp.cumsum(drawn.totals), None
         if plan.by_cells:  # the last cell is always empty
             leaves = jnp.append(draws - ends[-1], totals[:-1])
@@ -309,7 +309,7 @@ class Reassignment(Null):
         samplers = by_draws if n_words else None, by_cells if self.plan.by_cells else None
         return self.statistics(either(uses_draws, *samplers))
 
-    def statistics(self, counts: jax.Array) -> jax.Array:
+    def statistics(self, counts: AnyArray) -> jax.Array:
         """Of the first sample's counts: ``DEPARTURES``, any order, and last the L1 distance."""
         urn, excess = self.urn, self.urn.excess(counts)
         share = urn.taken.astype(float) / urn.total.astype(float)

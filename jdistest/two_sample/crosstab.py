@@ -25,7 +25,7 @@ class Table(NamedTuple):
 
     row: AnyArray
     column: AnyArray
-    count: AnyArray
+    counts: AnyArray
     row_totals: AnyArray
     column_totals: AnyArray
 
@@ -120,7 +120,7 @@ def _table(table: Any) -> tuple[list[Observed], Observed]:
         weighted = replace(weighted, symbols=kept, weights=np.asarray(weighted.weights)[..., kept])
     row, column = np.divmod(kept, width)
     if is_frame(table) and hasattr(table, "index"):  # a pandas crosstab
-        _refuse_margins(table, array)
+        _refuse_margins(table, np.asarray(array))
         row, column = key_array("x", table.index)[row], key_array("x", table.columns)[column]
     return [_side(row), _side(column)], weighted
 
@@ -136,7 +136,7 @@ def _refuse_margins(table: Any, array: np.ndarray) -> None:
 
 
 def _side(labels: np.ndarray) -> Observed:
-    return Observed(labels, None, np.True_, positional=False)
+    return Observed(labels, None, np.array(True), positional=False)
 
 
 class Associations(Explanation):
@@ -191,7 +191,7 @@ def associations(crosstab: Crosstab) -> Associations:
     return Associations(novel_draws=found.novel_draws, partners=partners, **kinds)
 
 
-def _largest(totals: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
+def _largest(totals: AnyArray, count: int) -> tuple[jax.Array, jax.Array]:
     """The places of the largest totals, and each total's slot among them, or ``count``."""
     places = jax.lax.top_k(totals.astype(np.float32), count)[1]
     slots = jnp.full(len(totals), count, np.int32)

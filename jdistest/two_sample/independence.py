@@ -159,7 +159,7 @@ def _with_scores(crosstab: Crosstab, ordered: list[bool]) -> Crosstab:
 def _plan_for_these(crosstab: Crosstab, n_resamples: int) -> tuple[Crosstab, Plan]:
     """Pad concrete tables to one size, which fixes nearly every shape, so few calls compile."""
     table = crosstab.table
-    draws = table.count.sum(axis=-1)
+    draws = table.counts.sum(axis=-1)
     height, width = (np.count_nonzero(totals, axis=-1) for totals in table[3:])
     height, width = np.asarray(height), np.asarray(width)
     is_dense = fills_table(draws, height, width)

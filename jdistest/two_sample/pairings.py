@@ -42,7 +42,7 @@ def fills_table(draws: AnyArray, n_rows: AnyArray, n_columns: AnyArray) -> AnyAr
     return n_rows <= draws // (n_columns + (n_columns == 0).astype(n_columns.dtype))
 
 
-def _usp_weight(draws: jax.Array) -> jax.Array:
+def _usp_weight(draws: AnyArray) -> jax.Array:
     return 4 / jnp.maximum(draws - 2, 1).astype(float)
 
 
@@ -87,13 +87,13 @@ class SparseTable(PyTree):
     (Ramdas, Barber, Candès and Tibshirani, 2023).
     """
 
-    row: jax.Array
-    column: jax.Array
-    is_real: jax.Array
-    row_total: jax.Array  # of each pair
-    column_totals: jax.Array
-    shuffles: jax.Array
-    scores: list[jax.Array] | None  # of each pair's row, and of the columns
+    row: AnyArray
+    column: AnyArray
+    is_real: AnyArray
+    row_total: AnyArray  # of each pair
+    column_totals: AnyArray
+    shuffles: AnyArray
+    scores: list[AnyArray] | None  # of each pair's row, and of the columns
     wide: bool = static()
 
     @classmethod
@@ -102,8 +102,8 @@ class SparseTable(PyTree):
     ) -> tuple["SparseTable", jax.Array]:
         """With the data's statistics."""
         table, place = crosstab.table, jnp.arange(plan.n_draws, dtype=np.int32)
-        is_real = place.astype(int) < table.count.sum()
-        cell = jnp.zeros_like(place).at[jnp.cumsum(table.count)].add(1).cumsum(dtype=np.int32)
+        is_real = place.astype(int) < table.counts.sum()
+        cell = jnp.zeros_like(place).at[jnp.cumsum(table.counts)].add(1).cumsum(dtype=np.int32)
         row = jnp.where(is_real, table.row[cell], shape[0].astype(np.int32))
 
         def shuffle(stream: AnyArray) -> jax.Array:
@@ -122,7 +122,7 @@ class SparseTable(PyTree):
     def draw(self, key: jax.Array) -> jax.Array:
         return self._statistics(self._chain(key, self.column))
 
-    def _chain(self, key: jax.Array, values: jax.Array) -> jax.Array:
+    def _chain(self, key: jax.Array, values: AnyArray) -> jax.Array:
         word = (random_words(key, (WORD_LENGTH,), 1)[0] % N_SHUFFLES).astype(np.int32)
         return fold(lambda values, at: lookup(values, lookup(self.shuffles, at)), values, word)
 
@@ -132,7 +132,7 @@ class SparseTable(PyTree):
             products = matmul(self.scores[0].T, lookup(self.scores[1], column))
             of_order = [jnp.square(products).sum()]
         if self.wide:
-            column = jax.lax.sort((row, column), num_keys=2, is_stable=False)[1]
+            column = jax.lax.sort((jnp.asarray(row), column), num_keys=2, is_stable=False)[1]
         else:
             start = row * (self.column_totals > 0).sum(dtype=np.int32)
             column = jax.lax.sort(start + column, is_stable=False) - start
@@ -171,7 +171,7 @@ class Pairings(Null):
 
     full: FullTable | None
     sparse: SparseTable | None
-    is_full: jax.Array
+    is_full: AnyArray
     size: jax.Array
     n_cells: jax.Array
     plan: Plan = static()
@@ -180,7 +180,7 @@ class Pairings(Null):
     def of(cls, key: jax.Array, crosstab: Crosstab, plan: Plan) -> tuple["Pairings", jax.Array]:
         """With the data's statistics."""
         table = crosstab.table
-        size, shape = table.count.sum(), [(totals > 0).sum() for totals in table[3:]]
+        size, shape = table.counts.sum(), [(totals > 0).sum() for totals in table[3:]]
         is_full, full, sparse = fills_table(size, *shape), None, None
         if plan.n_cells:  # under vmap, it may draw for a data set that then gets no cells
             full, observed = FullTable.of(crosstab, [jnp.where(is_full, x, 0) for x in shape], plan)

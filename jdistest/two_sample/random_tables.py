@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from jdistest.core.execution import on_accelerator
+from jdistest.core.execution import AnyArray, on_accelerator
 from jdistest.core.loops import fori_loop
 from jdistest.core.numerics import lookup
 from jdistest.core.samplers import Urn, hypergeometric
@@ -27,7 +27,7 @@ class Margins(NamedTuple):
     sums: Int[Array, "cells"]  # right in the last row and column
 
     @classmethod
-    def of(cls, rows: jax.Array, columns: jax.Array, shape: jax.Array, n_cells: int) -> "Margins":
+    def of(cls, rows: AnyArray, columns: AnyArray, shape: jax.Array, n_cells: int) -> "Margins":
         down, across = row_and_column(jnp.arange(n_cells, dtype=np.int32), shape[1]).T
         return cls(shape, jnp.minimum(jnp.cumsum(rows)[down], jnp.cumsum(columns)[across]))
 
