@@ -80,6 +80,7 @@ def split_labelled(name: str, value: Any) -> tuple[np.ndarray, AnyArray]:
 
 def read_data(data: Data, name: str = "data", *, fractional: bool = False) -> Observed:
     """Check ``data`` in any of its forms. ``fractional`` lets counts be real weights."""
+    symbols: AnyArray
     if isinstance(data, Counts) and is_pandas_or_polars(data.array):
         data = Counts(counts_by_label(name, data.array))
     if isinstance(data, Counts) and not is_labelled(data.array):
@@ -100,10 +101,11 @@ def read_data(data: Data, name: str = "data", *, fractional: bool = False) -> Ob
     try:
         symbols = label_array(name, data)
     except jax.errors.TracerArrayConversionError:
-        return _traced_samples(name, jnp.asarray(data))
+        symbols = jnp.asarray(data)
     _require_shape(name, symbols)
     refuse_probabilities(name, symbols)
-    return Observed(symbols, None, np.ones(symbols.shape[:-1], bool), positional=False)
+    valid = ~jnp.isnan(symbols).any(-1) if is_traced(symbols) else np.ones(symbols.shape[:-1], bool)
+    return Observed(symbols, None, valid, positional=False)
 
 
 def refuse_probabilities(name: str, symbols: AnyArray, rounding: float = 1e-6) -> None:
@@ -118,11 +120,6 @@ def refuse_probabilities(name: str, symbols: AnyArray, rounding: float = 1e-6) -
         )
 
 
-def _traced_samples(name: str, symbols: jax.Array) -> Observed:
-    _require_shape(name, symbols)
-    return Observed(symbols, None, ~jnp.isnan(symbols).any(axis=-1), positional=False)
-
-
 def _require_shape(name: str, array: AnyArray) -> None:
     if not array.ndim:
         raise ValueError(f"{name} must be a sequence, got the single value {array}; pass a list.")
@@ -131,7 +128,7 @@ def _require_shape(name: str, array: AnyArray) -> None:
 
 
 def _counted(
-    name: str, symbols: np.ndarray, weights: AnyArray, fractional: bool, *, positional: bool
+    name: str, symbols: AnyArray, weights: AnyArray, fractional: bool, *, positional: bool
 ) -> Observed:
     real = weights.astype(float)
     valid = require(

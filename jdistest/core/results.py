@@ -227,7 +227,8 @@ class Explanation(Result):
         for kind in ("over", "under"):
             least = 0.5 if rejected else 4
             if found := [each for each in self.entries(kind) if _deviance(each) >= least]:
-                lines.append(f"Most {kind}-represented: {', '.join(map(_compared, found))}.")
+                named = (f"{each['label']!r} ({seen_and_expected(each)})" for each in found)
+                lines.append(f"Most {kind}-represented: {', '.join(named)}.")
         return lines
 
     def describe(self) -> str:
@@ -302,10 +303,6 @@ def _deviance(entry: dict[str, Any]) -> float:
     return float(deviance(entry["observed"] - expected, expected))
 
 
-def _compared(entry: dict[str, Any]) -> str:
-    return f"{entry['label']!r} ({seen_and_expected(entry)})"
-
-
 def seen_and_expected(entry: dict[str, Any]) -> str:
     expected = entry["expected"]
     mean = f"{expected:,.0f}" if expected >= 100 else f"{expected:.3g}"
@@ -320,6 +317,13 @@ def contrast(cells: Pair, taken: AnyArray, draws: AnyArray) -> Explanation:
     score = urn.signed_deviance(cells.first)
     score = jnp.where(abs(score) >= LEAST_DEVIANCE, score, 0)
     return explain(cells.first, expected, score=score, codes=cells.codes)
+
+
+class BoundResult(TestResult):
+    """A test whose p-value comes from a formula, and is held at the smallest positive float."""
+
+    def at_floor(self) -> bool:
+        return bool(self.pvalue <= jnp.finfo(self.pvalue.dtype).tiny)
 
 
 class Calibrated(NamedTuple):

@@ -182,8 +182,3 @@ def winnings(cells: Cells, bets: Bet) -> Float[Array, "bets"]:
 def settle_bets(log_values: Float[Array, "bets"], bets: Bet) -> EValue:
     rounding = 2 * jnp.finfo(log_values.dtype).eps * bets.stake
     return EValue(log_values + jnp.log(bets.prior) - rounding, bets.stake)
-
-
-def has_underflowed(pvalue: jax.Array) -> bool:
-    """Whether a p-value from a formula is held at the smallest positive float."""
-    return bool(pvalue <= jnp.finfo(pvalue.dtype).tiny)

@@ -20,23 +20,16 @@ from jdistest.core.points import Points, looks_measured, require_labels
 from jdistest.core.results import (
     LEVEL,
     NOVELTY,
+    BoundResult,
     Explanation,
     Result,
-    TestResult,
     contrast,
     explain,
     names_at,
 )
 from jdistest.core.samplers import key_for
 from jdistest.distance.comparison import Comparison, Known, against_reference, against_sample
-from jdistest.distance.e_values import (
-    DEPARTURES,
-    KIND_OF_BET,
-    has_underflowed,
-    place_bets,
-    settle_bets,
-    winnings,
-)
+from jdistest.distance.e_values import DEPARTURES, KIND_OF_BET, place_bets, settle_bets, winnings
 from jdistest.distance.estimate import Repeats, above_plugin, estimates
 from jdistest.distance.payoff import NO_DRAWS, Cells
 from jdistest.distance.split import learning_share, split_test
@@ -48,7 +41,7 @@ WIDE = 0.25  # an interval wider than this gets a warning
 MAX_TAIL = 0.01
 
 
-class TolerantResult(TestResult):
+class TolerantResult(BoundResult):
     """Whether a total variation distance exceeds the tolerance.
 
     Attributes:
@@ -63,9 +56,6 @@ class TolerantResult(TestResult):
     lower: jax.Array
     departure: jax.Array
     explanation: Explanation
-
-    def at_floor(self) -> bool:
-        return has_underflowed(self.pvalue)
 
     def details(self) -> list[str]:
         bound = f", and with {1 - LEVEL:.0%} confidence at least {float(self.lower):.3g}"

@@ -9,8 +9,7 @@ import numpy as np
 
 from jdistest.core.execution import AnyArray, static
 from jdistest.core.numerics import as_float
-from jdistest.core.results import TestResult, hidden, names_at
-from jdistest.distance.e_values import has_underflowed
+from jdistest.core.results import BoundResult, hidden, names_at
 
 
 class Evidence(IntEnum):
@@ -47,7 +46,7 @@ def range_text(start: AnyArray, stop: AnyArray) -> str:
     return f"value {first:,}" if first == last else f"values {first:,} to {last:,}"
 
 
-class ShapeResult(TestResult):
+class ShapeResult(BoundResult):
     """A shape test's verdict, and where its strongest evidence lies.
 
     Attributes:
@@ -74,9 +73,6 @@ class ShapeResult(TestResult):
     bin_width: int = static(hidden=True, default=1)
     domain_size: int = static(default=0)
     violation: str = static(hidden=True, default="")  # as in "the probabilities rise"
-
-    def at_floor(self) -> bool:
-        return has_underflowed(self.pvalue)
 
     def details(self) -> list[str]:
         if not self.rejects():
