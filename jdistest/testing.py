@@ -97,7 +97,8 @@ def _of_measurements(
         return []
     if not levels.parameters:
         pooled = levels._replace(below=levels.below.ravel(), above=levels.above.ravel())
-        lines += profile(np.sort(values, axis=None), pooled).sentences()
+        binned, column = profile(np.sort(values, axis=None), pooled)
+        lines += binned.sentences(column)
     if not resolution and (step := find_step(measured._replace(values=values.ravel()))):
         lines.append(f"All are multiples of {step:g}; if that is meant, pass resolution={step:g}.")
     return lines

@@ -10,8 +10,8 @@ import pytest
 import jdistest
 
 PACKAGE = Path(jdistest.__file__).parent
-AREAS = ["core", "kernels", "selection", "regression", "learning", "distance", "goodness_of_fit"]
-AREAS += ["two_sample", "shape", "estimators"]
+AREAS = ["core", "kernels", "search", "selection", "regression", "learning", "distance"]
+AREAS += ["goodness_of_fit", "two_sample", "shape", "estimators"]
 ROWS = [*AREAS, "simulate", "plots", "cli"]
 
 
@@ -42,6 +42,22 @@ def test_a_row_imports_only_from_above(row):
             assert not name.startswith(("jax._src", "jax.experimental.pallas")), (path, name)
             top, _, rest = name.partition(".")
             assert top != "jdistest" or rest.split(".")[0] in allowed, (path, name)
+
+
+READERS = {  # of input
+    "kernels/custom.py",
+    "selection/problem.py",
+    "regression/inputs.py",
+    "goodness_of_fit/cells.py",
+    "goodness_of_fit/transform.py",
+    "two_sample/crosstab.py",
+}
+
+
+def test_only_core_and_the_readers_of_input_ask_what_is_traced():
+    paths = (path for path in PACKAGE.rglob("*.py") if "is_traced" in path.read_text("utf-8"))
+    names = {path.relative_to(PACKAGE).as_posix() for path in paths}
+    assert {name for name in names if not name.startswith("core/")} == READERS
 
 
 def test_the_statistical_areas_load_no_heavy_package():

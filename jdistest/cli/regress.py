@@ -148,7 +148,7 @@ def _glm(family: Any, null: str | int, covariates: "pl.DataFrame", offset: Any) 
 
 
 def _clusters(labels: "pl.Series") -> "pl.Series":
-    from jdistest.regression.dependence import LEAST_CLUSTERS
+    from jdistest.regression.rows import LEAST_CLUSTERS
 
     if (count := labels.n_unique()) < LEAST_CLUSTERS:
         raise ValueError(

@@ -162,6 +162,11 @@ def is_plain_cpu_call(*values: Any) -> bool:
     return not (is_traced(values) or is_recording() or on_accelerator())
 
 
+def is_prepared_on_host(shared: Any, batch: Any) -> bool:
+    """Whether the work on ``shared`` is done once, now and in NumPy, for the whole ``batch``."""
+    return not is_traced(shared) and (is_traced(batch) or not on_accelerator())
+
+
 def is_recording() -> bool:
     """Whether a jit is, which shows in the cheapest operation on a constant."""
     return is_traced(jax.lax.stop_gradient(np.float32(0)))

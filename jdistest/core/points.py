@@ -7,7 +7,7 @@ import numpy as np
 
 from jdistest.core.checks import finite, numeric, require_unmasked
 from jdistest.core.data import Labels, Observed, factorize, label_array
-from jdistest.core.execution import AnyArray, PyTree
+from jdistest.core.execution import AnyArray, PyTree, is_traced
 from jdistest.core.tables import is_frame
 
 
@@ -28,6 +28,7 @@ class Column(NamedTuple):
     levels: Labels | None = None  # of a factor, whose values are then codes
     is_time: bool = False  # dates or durations, in days
     is_date: bool = False  # counted from 1970
+    origin: float = 0.0  # what has been taken off its values
 
 
 class Columns(NamedTuple):
@@ -78,6 +79,24 @@ def _read_column(where: str, name: str, values: Any) -> tuple[AnyArray, Column]:
     return np.asarray(values) / np.timedelta64(1, "D"), Column(
         name, is_time=True, is_date=kind == "M"
     )
+
+
+def recentred(*tables: Columns) -> list[Columns]:
+    """Tables with the same columns, less a round number near each column that lies far from zero,
+    as timestamps do. Their values then keep their digits in float32."""
+    if is_traced([table.values for table in tables]):
+        return list(tables)
+    axes = [tuple(range(table.values.ndim - 1)) for table in tables]
+    low = np.min([table.values.min(own) for table, own in zip(tables, axes, strict=True)], axis=0)
+    high = np.max([table.values.max(own) for table, own in zip(tables, axes, strict=True)], axis=0)
+    unit = 10.0 ** np.ceil(np.log10(np.where(high > low, high - low, 1), dtype=float))
+    is_far = (abs(low) > 10 * unit) & [not column.levels for column in tables[0].columns]
+    if not is_far.any():
+        return list(tables)
+    origins = np.where(is_far, np.round(low / unit) * unit, 0)
+    pairs = zip(tables[0].columns, origins.tolist(), strict=True)
+    columns = tuple(column._replace(origin=origin) for column, origin in pairs)
+    return [table._replace(values=table.values - origins, columns=columns) for table in tables]
 
 
 def require_aligned(**objects: Any) -> None:

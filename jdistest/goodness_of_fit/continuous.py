@@ -6,26 +6,27 @@ from typing import Any
 import jax
 import numpy as np
 
-from jdistest.core.calibration import joint_test
 from jdistest.core.categorical import alias_table
 from jdistest.core.data import Data, Observed
 from jdistest.core.domains import recode
 from jdistest.core.execution import AnyArray, dispatch, xp
 from jdistest.core.loops import map_batch, map_rows
 from jdistest.core.numerics import as_float
-from jdistest.core.points import Points
-from jdistest.core.results import Explanation, explain
+from jdistest.core.points import Column, Points
+from jdistest.core.results import Calibrated, Explanation, explain
 from jdistest.goodness_of_fit import order
 from jdistest.goodness_of_fit.nulls import dense_plan
 from jdistest.goodness_of_fit.result import (
     IMPOSSIBLE,
     IdentityResult,
     Profile,
+    from_origin,
     identity_result,
-    in_two_parts,
     profile_of,
 )
 from jdistest.goodness_of_fit.transform import Levels, read_measurements, read_step, transform
+from jdistest.search.engine import Evidence, search_batch
+from jdistest.search.scale import Scale
 
 OUTSIDE = IMPOSSIBLE._replace(wording="the data have a value that the reference rules out")
 N_FINE = 2048  # cells on either side of the median, before those of the far tails
@@ -40,31 +41,33 @@ def continuous_identity(
     levels = transform(measured, reference, step, key)
     ascending, size = xp.sort(measured.values), np.int64(measured.values.shape[-1])
     mass = as_float(np.diff(order.EDGES))
+    binned, column = profile(ascending, levels)
     result = _test(
         key,
-        profile(ascending, levels),
+        binned,
         as_float(levels.is_impossible.sum(axis=-1)),
         levels.valid & is_clear,
         {"resolution": as_float(step), "ties": as_float((xp.diff(ascending) == 0).sum(axis=-1))},
         order.Binned(mass, alias_table(mass), size, dense_plan(order.N_BINS, np.asarray(size))),
         n_resamples,
     )
-    return result if levels.is_shared else replace(result, note=ON_LEVELS)
+    return replace(result, column=column, note=ON_LEVELS * (not levels.is_shared))
 
 
-def profile(ascending: AnyArray, levels: Levels) -> Profile:
+def profile(ascending: AnyArray, levels: Levels) -> tuple[Profile, Column]:
     """The draws in bins. A reference need have no inverse, so the bins' edges are read off the
     sorted values, in log odds, on which a tail is nearly straight."""
     bins = order.bin_of(levels.below, levels.above)
-    counts = recode(Observed(bins, None, True, False), bins, order.N_BINS).counts()
-    edges = order.EDGES
+    counts = recode(Observed(bins, None, np.array(True), False), bins, order.N_BINS).counts()
+    edges: AnyArray = order.EDGES
     if levels.is_shared:
         wanted = _log_odds(edges, 1 - edges)
         odds = xp.sort(_log_odds(levels.below, levels.above))
         rows = (each.reshape(-1, each.shape[-1]) for each in (odds, ascending))
         edges = map_rows(lambda odds, values: xp.interp(wanted, odds, values), *rows)
         edges = edges.reshape(*counts.shape[:-1], -1)
-    return profile_of(counts, as_float(np.diff(order.EDGES)), in_two_parts(edges))
+    edges, column = from_origin(edges)
+    return profile_of(counts, as_float(np.diff(order.EDGES)), edges), column
 
 
 def _log_odds(below: AnyArray, above: AnyArray) -> AnyArray:
@@ -97,9 +100,25 @@ def _test(
     def no_symbols(strays: AnyArray) -> Explanation:
         return replace(explain(0 * strays[None], 0 * strays[None]), novel_draws=strays)
 
+    def by_departure(evidence: Evidence) -> Calibrated:
+        found, leading = evidence.pvalues, evidence.strengths.argmax()
+        scale = Scale.of(order.MOMENTS, order.SHARES).of_one(leading)
+        power = xp.take(as_float(order.POWERS), leading)
+        return Calibrated(
+            found.pvalue,
+            found.by_statistic,
+            leading,
+            as_float(xp.take(evidence.statistics, leading)) ** power,
+            scale.at_strength(found.null_quantiles[None])[0] ** power,
+            scale.mean[0, 0],
+            scale.sd[0, 0],
+            found.n_drawn,
+        )
+
     observed = order.statistics(binned.observed, binned.expected)
+    evidence = search_batch(key, order.VIEWS, observed, null, n_resamples)
     return identity_result(
-        joint_test(key, null, observed, order.DEPARTURES, n_resamples),
+        map_batch(by_departure, evidence, observed.shape[:-1], N_FINE),
         order.DEPARTURES,
         map_batch(no_symbols, xp.asarray(strays), np.shape(strays), 1),
         valid,

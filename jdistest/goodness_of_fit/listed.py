@@ -1,5 +1,6 @@
 """The identity test against listed probabilities, simulated in the cheapest of three ways."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,7 +17,6 @@ from jdistest.core.execution import (
     bucket,
     coarse_bucket,
     dispatch,
-    is_traced,
     on_accelerator,
     segment_sum,
     static,
@@ -31,9 +31,10 @@ from jdistest.goodness_of_fit import bits, order
 from jdistest.goodness_of_fit.cells import FEW_SYMBOLS, Cells
 from jdistest.goodness_of_fit.nulls import Plan, add_draws, dense_plan, draw_counts, total_draws
 from jdistest.goodness_of_fit.result import (
+    VALUE,
     IdentityResult,
+    from_origin,
     identity_result,
-    in_two_parts,
     profile_of,
 )
 from jdistest.goodness_of_fit.statistics import (
@@ -72,12 +73,13 @@ class Ranked(NamedTuple):
 
 
 def listed_identity(cells: Cells, key: jax.Array, n_resamples: int) -> IdentityResult:
-    data, reference = cells.data, ranked(cells.mass, cells.starts)
+    starts, column = (None, VALUE) if cells.starts is None else from_origin(cells.starts)
+    data, reference = cells.data, ranked(cells.mass, starts)
     width = len(reference.mass)
     sizes, valid = total_draws(data)
     plan = plan_for(reference, data.known_size)
     # Counting visits the whole domain, which pays only for one data set on the host.
-    counted = data.weights is not None or not (data.batch_shape or is_traced(data.symbols))
+    counted = data.weights is not None or (data.is_known and not data.batch_shape)
     if counted:
         values = data.counts(width)
     else:
@@ -86,9 +88,10 @@ def listed_identity(cells: Cells, key: jax.Array, n_resamples: int) -> IdentityR
     one_size = data.known_size is not None and not sizes.ndim
     pattern = cells.shares and bits.clearest(cells.values, data.weights, data.size, cells.shares)
     table = alias_table(reference.mass) if plan.may_draw else None
-    return _test(
+    result = _test(
         key, reference, table, values, sizes, valid, pattern, plan, counted, one_size, n_resamples
     )
+    return replace(result, column=column)
 
 
 # For one concrete data set only the simulation is worth compiling.
@@ -176,11 +179,11 @@ def _statistics(
         binned = segment_sum(counts, bins.of_rank, order.N_BINS)
     else:
         binned = add_draws(jnp.zeros(order.N_BINS, jnp.int32), lookup(bins.of_rank, draws), size)
-    ordered = order.statistics(binned, size.astype(found.dtype) * bins.mass)
-    return xp.concatenate([found, order.strongest(ordered)]), binned
+    ordered = order.strongest(binned, size.astype(found.dtype) * bins.mass)
+    return xp.concatenate([found, ordered.astype(found.dtype)]), binned
 
 
-def ranked(probabilities: AnyArray, starts: np.ndarray | None = None) -> Ranked:
+def ranked(probabilities: AnyArray, starts: AnyArray | None = None) -> Ranked:
     mass, size = stop_gradient(probabilities), len(probabilities)
     mass = as_float(xp.where(mass > 0, xp.maximum(mass, LEAST_MASS), 0))
     width = coarse_bucket(size, FEW_SYMBOLS, *(4**power for power in range(3, 9)))
@@ -191,7 +194,7 @@ def ranked(probabilities: AnyArray, starts: np.ndarray | None = None) -> Ranked:
         precise = pad(stop_gradient(probabilities).astype(float), width)
         of_code = order.bins_of_symbols(precise)
         first = xp.searchsorted(of_code[:size], np.arange(order.N_BINS + 1, dtype=np.int32))
-        edges = xp.asarray(in_two_parts(starts), like=first)[first]
+        edges = xp.asarray(starts, like=first)[first]
         bins = Bins(of_code[code], as_float(segment_sum(mass, of_code, order.N_BINS)), edges)
     return Ranked(mass[code], code, inverse_permutation(code), bins)
 

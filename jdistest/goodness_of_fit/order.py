@@ -6,21 +6,27 @@ is a function of those counts, so a resample costs no more for a million draws t
 
 Descent runs on the kernel with eigenfunctions √2 cos πku and eigenvalues k⁻⁴. After t steps it has
 fitted the share ``shrinkage`` of each cosine's score, and the statistic is m times the squared norm
-of that fit. The first step sees a shift, and later ones finer and finer departures.
+of that fit. The first step sees a shift, and later ones finer and finer departures. Further views
+watch the spread, the tails and the worst bin.
 """
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, Key
 
-from jdistest.core.calibration import Null, chernoff, mcdiarmid, union
+from jdistest.core.calibration import chernoff, mcdiarmid, union
 from jdistest.core.categorical import AliasTable
-from jdistest.core.execution import AnyArray, matmul, static, xp
-from jdistest.core.numerics import deviance
+from jdistest.core.execution import AnyArray, Numeric, PyTree, matmul, static, xp
+from jdistest.core.loops import map_blocks
+from jdistest.core.numerics import as_float, deviance
 from jdistest.core.results import Departure
 from jdistest.goodness_of_fit.nulls import Plan, draw_counts
 from jdistest.goodness_of_fit.statistics import LEAST_MASS, sparing
 from jdistest.kernels.spectrum import shrinkage
+from jdistest.kernels.views import Family, View, Views
+from jdistest.search.engine import Scores
+from jdistest.search.scale import Moments, Scale
 
 DEPARTURES = (
     Departure("location", "the values lie too low or too high"),
@@ -35,10 +41,9 @@ DEPARTURES = (
 ORDER = Departure("order", "a range of values is drawn too often or too seldom")
 STEPS = 81.0 ** np.arange(4)  # they reach about 1, 3, 9 and 27 cosines
 N_COSINES = 48
-# The 99% point of each statistic for 200 continuous draws; the spike's is raised from 6.5, to leave
-# a single symbol to the statistic that names it. Only power depends on these.
-TYPICAL_EXTREME = np.array([6.7, 9.8, 19.3, 45.2, 2.5, 2.5, 5.1, 10.0])
-MIDDLING = (0.9, 1.4)  # in those units; order then takes about 0.01 of a joint test's level
+# Each view's share of the level. The last two have it for each tail, and for each bin.
+SHARES = np.array([0.2, 0.1, 0.09, 0.06, 0.16, 0.32, 0.025, 0.0006])
+MIDDLING = (-0.2, 2.2)  # strengths; order then takes about 0.01 of a joint test's level
 
 _EQUAL, _HALVINGS = 128, 13
 _HALVES = 2.0 ** np.arange(-_HALVINGS, 0) / _EQUAL
@@ -46,7 +51,7 @@ EDGES = np.concatenate([[0], _HALVES, np.arange(1, _EQUAL) / _EQUAL, 1 - _HALVES
 N_BINS = len(EDGES) - 1
 
 _MIDDLES, _WAVES = (EDGES[1:] + EDGES[:-1]) / 2, np.arange(1, N_COSINES + 1)
-_FITTED = shrinkage(_WAVES**-4.0, STEPS).T ** 2
+_FITTED = shrinkage(_WAVES**-4.0, STEPS) ** 2
 _LOWER_TAILS = np.arange(N_BINS)[:, None] <= np.arange(_HALVINGS + 1)
 _TAILS = np.hstack([_LOWER_TAILS, _LOWER_TAILS[::-1]])
 # The cosines, Fisher's score for the distance from the median, and the tails.
@@ -57,6 +62,16 @@ _SCORES = np.column_stack(
         _TAILS,
     ]
 )
+_WEIGHTS = np.block(
+    [[_FITTED, np.zeros((4, 4))], [np.zeros((4, N_COSINES)), np.diag([1, 1, 0.5, 0.5])]]
+)
+POWERS = np.array([1, 1, 1, 1, 0.5, 0.5, 1, 1])  # of each, as it is shown: the spread's is a score
+# The views share their directions, so they are listed as one family's statistics.
+VIEWS = Views(
+    (Family(np.ones((1, N_COSINES + 4)), _WEIGHTS[None], SHARES[None], np.ones((1, 8), "i4")),),
+    (View(ORDER.name),),
+)
+MOMENTS = Moments.joined([Moments.of(VIEWS.families[0])])
 
 
 def bin_of(below: AnyArray, above: AnyArray) -> AnyArray:
@@ -74,44 +89,59 @@ def bins_of_symbols(mass: Float[Array, "n"]) -> Int[Array, "n"]:
     return bin_of(below + 0.4993 * mass, above + 0.5007 * mass)
 
 
-def statistics(counts: Int[Array, "... bins"], expected: Float[Array, "... bins"]) -> AnyArray:
-    """In the order of ``DEPARTURES``."""
-    scores, fitted, tails = (each.astype(expected.dtype) for each in (_SCORES, _FITTED, _TAILS))
+def scores(counts: Int[AnyArray, "... bins"], expected: Float[AnyArray, "... bins"]) -> AnyArray:
+    """``(..., directions)``: those of the cosines; the spread's, upwards and downwards; and the
+    root of twice the deviance of the worst tail and of the worst bin."""
+    features, tails = (each.astype(expected.dtype) for each in (_SCORES, _TAILS))
     size, expected = expected.sum(axis=-1, keepdims=True), xp.maximum(expected, LEAST_MASS)
     excess = counts.astype(expected.dtype) - expected
-    waves, spread, in_tails = xp.split(matmul(excess, scores), [N_COSINES, N_COSINES + 1], axis=-1)
+    linear, in_tails = xp.split(matmul(excess, features), [N_COSINES + 1], axis=-1)
+    waves, spread = xp.split(linear / xp.sqrt(size), [N_COSINES], axis=-1)
     worst = [
-        deviance(*pair).max(axis=-1, keepdims=True)
+        xp.sqrt(2 * xp.maximum(deviance(*pair).max(axis=-1, keepdims=True), 0))
         for pair in [(in_tails, matmul(expected, tails)), (excess, expected)]
     ]
-    spread = spread / xp.sqrt(size)
-    return xp.concatenate([matmul(waves**2, fitted) / size, spread, -spread, *worst], axis=-1)
+    return xp.concatenate([waves, xp.maximum(spread, 0), xp.maximum(-spread, 0), *worst], axis=-1)
 
 
-def strongest(found: Float[Array, "... s"], is_alone: AnyArray = False) -> Float[Array, "... 1"]:
-    """The statistics as one. It spares the level for a test's others, unless it ``is_alone``."""
-    scale = TYPICAL_EXTREME.astype(found.dtype).reshape((1,) * (found.ndim - 1) + (-1,))
-    largest = (found / scale).max(axis=-1)
-    return xp.where(is_alone, largest, sparing(largest, *MIDDLING))[..., None]
+def statistics(counts: AnyArray, expected: AnyArray) -> Float[AnyArray, "... statistics"]:
+    """In the order of ``DEPARTURES``."""
+    return matmul(scores(counts, expected) ** 2, _WEIGHTS.T.astype(expected.dtype))
 
 
-class Binned(Null):
-    """The statistics of ``size`` draws from bins of this ``mass``."""
+def strongest(counts: AnyArray, expected: AnyArray, is_alone: Numeric = False) -> AnyArray:
+    """``(..., 1)``: the greatest strength, for a test of labels to rank beside its own statistics.
+    It spares the level for those, unless it ``is_alone``."""
+    scale, found = Scale.of(MOMENTS, SHARES), as_float(statistics(counts, expected))
+    strengths = scale.surprise(found.reshape(-1, len(SHARES)).T) + scale.log_share
+    best = strengths.max(axis=0).reshape(*found.shape[:-1], 1)
+    return xp.where(is_alone, best, sparing(best, *MIDDLING))
 
-    mass: AnyArray
+
+class Binned(PyTree):
+    """The scheme of ``size`` draws from bins of this ``mass``."""
+
+    mass: Float[AnyArray, "bins"]
     table: AliasTable
-    size: AnyArray
+    size: Numeric
     plan: Plan = static()
     cells = N_BINS
 
-    def draw(self, key: jax.Array) -> jax.Array:
-        counts = draw_counts(key, self.mass, self.table, self.size, self.plan)
-        return statistics(counts, self.size.astype(self.mass.dtype) * self.mass)
+    def counts(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """One resample's, and those expected."""
+        size, mass = jnp.asarray(self.size), jnp.asarray(self.mass)
+        return draw_counts(key, mass, self.table, size, self.plan), size.astype(mass.dtype) * mass
+
+    def draw(self, keys: Key[Array, "n"]) -> Scores:
+        return Scores(map_blocks(lambda key: scores(*self.counts(key)), keys, self.cells).T)
+
+    def moments(self, views: Views) -> Moments:
+        return MOMENTS
 
     def log_tail(self, observed: AnyArray, draws: AnyArray) -> AnyArray:
         # A fit's statistic is a squared norm; one draw moves that by at most √(8 Σ fitted / m).
         fits = (
-            mcdiarmid(xp.sqrt(observed[..., step]), xp.sqrt(draws[:, step]), float(8 * total))
-            for step, total in enumerate(_FITTED.sum(axis=0))
+            mcdiarmid(xp.sqrt(observed[step]), xp.sqrt(draws[step]), float(8 * total))
+            for step, total in enumerate(_FITTED.sum(axis=1))
         )
-        return union(*fits, chernoff(observed[..., -2:].max(axis=-1), 2 * N_BINS))
+        return union(*fits, chernoff(observed[-2:].max(), 2 * N_BINS))

@@ -31,7 +31,6 @@ from jdistest.goodness_of_fit.nulls import Plan, dense_plan, total_draws
 from jdistest.goodness_of_fit.result import (
     IdentityResult,
     identity_result,
-    in_two_parts,
     profile_of,
 )
 
@@ -61,7 +60,7 @@ class Numbers(NamedTuple):
         mass = (np.diff(edges) / domain_size).astype(float)
         shares = bits.of_intervals(edges[[0, -1]], np.ones(1))
         pattern = bits.clearest(values, data.weights, data.size, shares)
-        shown = in_two_parts(edges.astype(float))
+        shown = as_float(edges.astype(float))
         return cls(counts, as_float(mass), alias_table(mass), shown, pattern)
 
 
@@ -121,8 +120,8 @@ def _test(
     more: dict[str, Any] = {}
     if numbers:
         profile = profile_of(numbers.counts, numbers.mass, numbers.edges)
-        ordered = order.statistics(numbers.counts, profile.expected)
-        ordered = order.strongest(ordered, _expects_no_repeat(sizes, mass))
+        is_alone = _expects_no_repeat(sizes, mass)[..., None]
+        ordered = order.strongest(numbers.counts, profile.expected, is_alone)
         observed = jnp.concatenate([observed, ordered, bits.statistic(numbers.pattern)], axis=-1)
         kinds += (order.ORDER, bits.BITS)
         more = {"profile": profile, "pattern": numbers.pattern}
@@ -151,8 +150,8 @@ class Repeats(Null):
         found = _statistics(repeats.astype(self.mass.dtype))
         if self.bins is None:
             return found
-        ordered = self.bins.draw(split_key(key, 1, stream=1)[0])
-        ordered = order.strongest(ordered, _expects_no_repeat(self.size, self.mass))
+        counts = self.bins.counts(split_key(key, 1, stream=1)[0])
+        ordered = order.strongest(*counts, _expects_no_repeat(self.size, self.mass))
         return jnp.concatenate([found, ordered, bits.null_statistic(key)])
 
 

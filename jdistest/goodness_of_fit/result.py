@@ -5,36 +5,47 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from jdistest.core.checks import poison
 from jdistest.core.execution import AnyArray, static, xp
 from jdistest.core.loops import map_batch
 from jdistest.core.numerics import as_float, deviance
-from jdistest.core.results import LEVEL, Calibrated, Departure, Explanation, JointResult, hidden
+from jdistest.core.points import Column, Columns, recentred
+from jdistest.core.results import (
+    LEVEL,
+    Calibrated,
+    Departure,
+    Explanation,
+    JointResult,
+    hidden,
+    seen_and_expected,
+)
 from jdistest.goodness_of_fit.bits import BITS, Pattern
 from jdistest.goodness_of_fit.order import ORDER
+from jdistest.search.findings import range_text
 
 IMPOSSIBLE = Departure("impossible_symbol", "the data have a value of probability zero")
 # The deviance that the first and the second named range need. Chance alone gives about 5.
 LEAST_DEVIANCES = (4.0, 9.0)
 MANY_TIES = 0.1  # of the draws; a million float32 draws have a few per cent
+VALUE = Column("value")
 OPEN_END = 3.0  # added for a tail, as there are far fewer of them to pick from
 
 
 class Profile(NamedTuple):
     """The draws in bins of the reference, in ascending order."""
 
-    observed: Float[Array, "... bins"]
-    expected: Float[Array, "... bins"]
-    edges: Float[Array, "... bins+1 2"]  # in the data's units, from ``in_two_parts``
+    observed: Float[AnyArray, "... bins"]
+    expected: Float[AnyArray, "... bins"]
+    edges: Float[AnyArray, "... bins+1"]  # in the data's units, from their column's origin
 
     @np.errstate(all="ignore")
-    def ranges(self) -> list[dict[str, Any]]:
+    def ranges(self, origin: float = 0) -> list[dict[str, Any]]:
         """One data set's run of bins that departs most, and another if that leaves any."""
         observed, expected, edges = (np.asarray(each, float) for each in self)
         used = np.flatnonzero((expected > 0) | (observed > 0))
-        bounds = [None, *edges.sum(axis=-1)[used[1:]].tolist(), None]
+        bounds = [None, *(edges[used[1:]] + origin).tolist(), None]
         start, stop = np.triu_indices(len(used) + 1, 1)
         totals = (np.append(0, np.cumsum(each[used])) for each in (observed, expected))
         seen, mean = (total[stop] - total[start] for total in totals)
@@ -54,36 +65,27 @@ class Profile(NamedTuple):
             draws, total = draws - seen[run], total - mean[run]
         return found
 
-    def sentences(self) -> list[str]:
-        edges = np.asarray(self.edges, float).sum(axis=-1)
+    def sentences(self, column: Column = VALUE) -> list[str]:
         lines = []
         for found in self.ranges():
-            start, stop, seen, mean = found.values()
-            scale = np.ptp(edges) / 4 if None in (start, stop) else stop - start
-            low, high = (_rounded(end or 0, scale) for end in (start, stop))
-            place = f"from {low} up" if stop is None else f"from {low} to under {high}"
+            start, stop = found["start"], found["stop"]
+            span = (
+                np.ptp(np.asarray(self.edges, float)) / 4 if None in (start, stop) else stop - start
+            )
             lines.append(
-                f"Too {'many' if seen > mean else 'few'} values "
-                f"{f'under {high}' if start is None else place}: seen {seen:,}, "
-                f"expected {_rounded(mean, mean)}."
+                f"Too {'many' if found['observed'] > found['expected'] else 'few'} values "
+                f"{range_text(start, stop, column, span, is_closed=False)}: "
+                f"{seen_and_expected(found)}."
             )
         return lines
 
 
-def _rounded(value: float, scale: float) -> str:
-    """With three digits of the value or of ``scale``, whichever is finer."""
-    finest = min(abs(value), scale or abs(value))
-    if not 1e-4 <= abs(value) < 1e15:
-        return f"{value:.3g}"
-    decimals = int(np.clip(2 - np.floor(np.log10(finest)), 0, 12))
-    return f"{round(value, decimals):,.15g}"
-
-
-def in_two_parts(values: AnyArray) -> AnyArray:
-    """``(..., 2)`` floats that add up to ``values``; one float32 would blur a timestamp."""
-    values = xp.clip(values, -3e38, 3e38)
-    coarse = as_float(values)
-    return xp.stack([coarse, as_float(values - coarse)], axis=-1)
+def from_origin(edges: AnyArray) -> tuple[AnyArray, Column]:
+    """Bins' edges in the working precision, and the column that says what was taken off them."""
+    edges, tenth = xp.clip(edges, -3e38, 3e38), edges.shape[-1] // 10
+    bulk = edges[..., tenth : edges.shape[-1] - tenth, None]
+    (column,) = recentred(Columns(bulk, (VALUE,), np.array(True)))[0].columns
+    return as_float(edges - column.origin), column
 
 
 class IdentityResult(JointResult):
@@ -97,6 +99,7 @@ class IdentityResult(JointResult):
     ties: jax.Array | None = hidden(default=None)  # measurements that equal an earlier one
     profile: Profile | None = hidden(default=None)
     pattern: Pattern | None = hidden(default=None)
+    column: Column = static(default=VALUE, hidden=True)
     note: str = static(default="", hidden=True)
 
     def ranges(self) -> list[Any]:
@@ -108,7 +111,7 @@ class IdentityResult(JointResult):
         if np.ndim(self.valid):
             on_host = jax.device_get(self)
             return [on_host[row].ranges() for row in range(len(self))]
-        return self.profile.ranges() if self.profile and self._saw(ORDER) else []
+        return self.profile.ranges(self.column.origin) if self.profile and self._saw(ORDER) else []
 
     def _saw(self, kind: Departure) -> bool:
         """Whether the test rejects, and this statistic would; measurements have only order."""
@@ -125,7 +128,7 @@ class IdentityResult(JointResult):
         if self.pattern and self._saw(BITS):
             lines.append(self.pattern.words())
         if self.profile and self._saw(ORDER):
-            lines += self.profile.sentences()
+            lines += self.profile.sentences(self.column)
         if self.resolution:
             lines.append(
                 f"The values were taken as rounded to the nearest {float(self.resolution):.6g}; "
@@ -181,4 +184,4 @@ def profile_of(counts: AnyArray, mass: AnyArray, edges: AnyArray) -> Profile:
     """``mass`` and ``edges`` may be shared by a batch."""
     counts = as_float(counts, like=mass)
     expected = counts.sum(axis=-1, keepdims=True) * xp.broadcast_to(mass, counts.shape)
-    return Profile(counts, expected, xp.broadcast_to(edges, counts.shape[:-1] + edges.shape[-2:]))
+    return Profile(counts, expected, xp.broadcast_to(edges, counts.shape[:-1] + edges.shape[-1:]))

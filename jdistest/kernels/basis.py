@@ -17,6 +17,7 @@ from jdistest.core.execution import AnyArray, PyTree, dispatch, primitive, stati
 from jdistest.core.numerics import float_dtype, spaced
 from jdistest.core.points import Column
 from jdistest.kernels.coordinates import unit_range
+from jdistest.kernels.views import COLUMN, JOINT, OVERALL, PAIR, View
 
 N_POWERS = 4  # of each column, from the constant to the cube
 LINEAR_RANGE = 8  # standard deviations beyond which a score grows only logarithmically
@@ -27,16 +28,17 @@ MAX_PAIRS = 1225  # those of 50 columns; more columns are seen one by one and al
 
 
 class Basis(PyTree):
-    """Maps rows of positions and scores to features, in three families of views."""
+    """Maps rows of positions and scores to features, with a family of views for each kind."""
 
     n_columns: int = static()  # each has a view
     n_joined: int = static()  # the first so many are also seen in pairs and all together
     n_cosines: int = static()
-    n_joint: int = static()  # features of the view of all columns
+    n_joint: int = static()  # features of the view of all columns, if it has any
+    has_overall: bool = static(default=False)  # a view of the last column's level and slope
     n_spare: int = static(default=0)  # empty directions of a column, so that sizes share a shape
 
     @classmethod
-    def of(cls, n: int, columns: tuple[Column, ...], n_joined: int) -> "Basis":
+    def of(cls, n: int, columns: tuple[Column, ...], n_joined: int, has_overall: bool) -> "Basis":
         """Fewer features for each of many columns, but enough for any factor's levels."""
         levels = max(len(column.levels or ()) for column in columns)
         wanted = max(MAX_COSINES >> min(n_joined - 1, 1 + (n_joined > 3)), levels)
@@ -44,7 +46,9 @@ class Basis(PyTree):
         joint = most if n_joined == 2 else max(48, 2 * n_joined)
         room = min(1 << (wanted - 1).bit_length(), most)
         cosines = min(room, max(32, 16 * -(-(n - 16) // 64)))  # a view keeps about n / 4 at most
-        return cls(len(columns), n_joined, cosines, joint, room - cosines)
+        return cls(
+            len(columns), n_joined, cosines, joint * (n_joined > 1), has_overall, room - cosines
+        )
 
     @property
     def pairs(self) -> list[tuple[int, int]]:
@@ -57,15 +61,29 @@ class Basis(PyTree):
         return _joint_terms(self.n_joined, self.n_joint)
 
     @property
-    def shapes(self) -> list[tuple[int, int]]:
-        """Each family's number of views, and of features in each."""
-        pairs = [(len(self.pairs), 4 if len(self.pairs) <= FEW_PAIRS else 1)] * bool(self.pairs)
-        joint = [(1, self.n_joint)] * (self.n_joined > 1)
-        return [(self.n_columns, N_POWERS + self.n_cosines), *pairs, *joint]
+    def shapes(self) -> dict[str, tuple[int, int]]:
+        """Each kind's number of views, and of features in each."""
+        shapes = {
+            COLUMN: (self.n_columns, N_POWERS + self.n_cosines),
+            PAIR: (len(self.pairs), 4 if len(self.pairs) <= FEW_PAIRS else 1),
+            JOINT: (1, self.n_joint),
+            OVERALL: (int(self.has_overall), 2),
+        }
+        return {kind: shape for kind, shape in shapes.items() if all(shape)}
+
+    @property
+    def views(self) -> tuple[View, ...]:
+        columns: dict[str, list[Any]] = {
+            COLUMN: [(column,) for column in range(self.n_columns)],
+            PAIR: self.pairs,
+            JOINT: [tuple(range(self.n_joined))],
+            OVERALL: [(self.n_columns - 1,)],
+        }
+        return tuple(View(kind, each) for kind in self.shapes for each in columns[kind])
 
     @property
     def width(self) -> int:
-        return sum(views * features for views, features in self.shapes)
+        return sum(views * features for views, features in self.shapes.values())
 
     @property
     def by_view(self) -> np.ndarray:
@@ -76,8 +94,8 @@ class Basis(PyTree):
         return np.append(np.hstack(columns), rest)
 
     def parts(self, points: AnyArray) -> list[AnyArray]:
-        """From ``(coordinates, rows)`` to ``(features, rows)``: the powers, the cosines, the pairs'
-        products and those of all columns. Kept apart, each is one vectorised loop."""
+        """From ``(coordinates, rows)`` to ``(features, rows)``: the powers, the cosines, and then
+        those of each other kind. Kept apart, each is one vectorised loop."""
         position, score = points[: self.n_columns], points[self.n_columns :]
         powers = xp.stack([xp.ones_like(score), score, score**2 - 1, score * (score**2 - 2)], 1)
         frequencies = np.arange(1, self.n_cosines + 1, dtype=points.dtype)
@@ -86,26 +104,21 @@ class Basis(PyTree):
             terms = 2 if len(self.pairs) <= FEW_PAIRS else 1
             first, second = (powers[each, 1 : 1 + terms] for each in np.transpose(self.pairs))
             found.append(first[:, :, None] * second[:, None])
-        if self.n_joined > 1:
+        if self.n_joint:
             a, b, c = (
                 _cosine(position[columns] * frequencies[:, None].astype(points.dtype))
                 for columns, frequencies in zip(*(each.T for each in self.joint_terms), strict=True)
             )
             found.append(a * b * c)
+        found += [powers[-1, :2]] * self.has_overall
         return [part.reshape(-1, points.shape[1]) for part in found]
 
     def stacks(self, points: AnyArray) -> list[AnyArray]:
-        """Features ``(views, features, rows)`` of the columns, of the pairs, and of them all."""
-        parts, counts = (
-            self.parts(points.T),
-            [self.n_columns, *(each[0] for each in self.shapes)],
-        )
+        """Features ``(views, features, rows)`` of each kind."""
+        parts = self.parts(points.T)
+        counts = [self.n_columns, *(count for count, _ in self.shapes.values())]
         parts = [part.reshape(k, -1, len(points)) for part, k in zip(parts, counts, strict=True)]
-        return [xp.concatenate(parts[:2], axis=1), *parts[2:]]
-
-    def families(self, points: AnyArray) -> list[AnyArray]:
-        """The same as ``(rows, views, features)``."""
-        return [each.transpose(2, 0, 1) for each in self.stacks(points.astype(float))]
+        return [xp.concatenate(parts[:2], axis=1), *(part.copy() for part in parts[2:])]
 
 
 @dispatch("is_factor", host=True, prepares=True)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jdistest.core.checks import Scalar, finite, number, numeric, one_of, poison, require, whole
-from jdistest.core.entry import entry_point
+from jdistest.core.entry import host_entry_point
 from jdistest.core.execution import AnyArray, bucket, dispatch, matmul, primitive, stop_gradient, xp
 from jdistest.core.loops import fold, scan
 from jdistest.core.numerics import as_float, float_dtype, pad, resized
@@ -27,7 +27,7 @@ MAX_PATH_DOF = 128
 LEAST_NEW_DOF = 0.02  # a step that fits less than this anew repeats the test before it
 
 
-@entry_point
+@host_entry_point
 def kernel_descent(
     gram: ArrayLike, y: ArrayLike, *, steps: int, step_size: ArrayLike | Callable[[int], Scalar]
 ) -> jax.Array:
@@ -126,7 +126,7 @@ def _largest_eigenvalues(matrix: np.ndarray) -> np.ndarray:
     return eigsh(matrix, k=8, v0=np.cos(np.arange(len(matrix))), tol=1e-6)[0]
 
 
-@entry_point
+@host_entry_point
 def stopping_time(
     eigenvalues: ArrayLike,
     *,

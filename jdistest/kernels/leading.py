@@ -48,7 +48,7 @@ def leading_spectrum(kernel: Kernel, points: jax.Array, space: NullSpace) -> Spe
     """As ``dense_spectrum``, with no derivative. ``left_out`` is the sum of the other eigenvalues,
     or more."""
     kernel, points, space = jax.tree.map(jnp.asarray, stop_gradient((kernel, points, space)))
-    n, rank, scale = len(points), leading_rank(len(points)), space.feature_scale
+    n, rank, scale = len(points), leading_rank(len(points)), space.gain
     diagonal = jax.vmap(lambda point: kernel.between(point[None], point[None])[0, 0])(points)
     total, diagonal = diagonal.sum(), diagonal * scale**2
     rounding = 8 * epsilon(diagonal) * diagonal.max()

@@ -34,7 +34,7 @@ class Factored(NamedTuple):
     null_weights: AnyArray  # (p, r)
     place: AnyArray  # of each row once sorted
     order: AnyArray  # the rows, sorted; the two fields below are in this order
-    row_scale: AnyArray
+    gain: AnyArray
     null_basis: AnyArray
 
     @classmethod
@@ -50,29 +50,31 @@ class Factored(NamedTuple):
         order = xp.concatenate([order, np.arange(len(order), size)], dtype=int)
         return cls(features, weights, null_weights, inverse_permutation(order), order, *rest)
 
+    @property
+    def groups(self) -> Groups:
+        return Groups(self.place % GROUPS, GROUPS)
+
     def scores(self, values: AnyArray) -> AnyArray:
         values = xp.take(values, self.order)
-        on_features = self.features.sums(self.row_scale * values)
+        on_features = self.features.sums(self.gain * values)
         on_null = matmul(values, self.null_basis)
         return matmul(on_features, self.weights) - matmul(on_null, self.null_weights)
 
     def at(self, rows: AnyArray) -> AnyArray:
         places = xp.take(self.place, rows)
-        features = to_numpy(self.features.at(places)) * xp.take(self.row_scale, places)[:, None]
+        features = to_numpy(self.features.at(places)) * xp.take(self.gain, places)[:, None]
         on_null = matmul(xp.take(self.null_basis, places, 0), self.null_weights)
         return matmul(features, self.weights) - on_null
 
     def expand(self, coefficients: AnyArray) -> AnyArray:
-        values = self.row_scale * to_numpy(
-            self.features.combine(matmul(self.weights, coefficients))
-        )
+        values = self.gain * to_numpy(self.features.combine(matmul(self.weights, coefficients)))
         values -= matmul(self.null_basis, matmul(self.null_weights, coefficients))
         return xp.take(values, self.place)
 
-    def shares(self, values: AnyArray, width: int, groups: Groups | None = None) -> list[AnyArray]:
-        """Each group's share ``(width, groups)`` of the first scores, and of the null model's."""
+    def terms(self, values: AnyArray, width: int | None, groups: Groups | None) -> list[AnyArray]:
+        """Each group's terms ``(width, groups)`` in the first scores, and in the null model's."""
         values, ids = xp.take(values, self.order), groups and xp.take(groups.ids, self.order)
-        on_features = to_numpy(self.features.group_sums(self.row_scale * values, ids))
+        on_features = to_numpy(self.features.group_sums(self.gain * values, ids))
         on_null = values[:, None] * self.null_basis
         if ids is None:
             on_null = on_null.reshape(-1, GROUPS, len(self.null_weights)).sum(axis=0)
@@ -81,9 +83,6 @@ class Factored(NamedTuple):
         scores = matmul(on_features, self.weights[:, :width])
         scores -= matmul(on_null, self.null_weights[:, :width])
         return [each[: groups and groups.count].T for each in (scores, on_null)]
-
-    def group_scores(self, values: AnyArray, width: int, groups: Groups | None = None) -> AnyArray:
-        return xp.vstack(self.shares(values, width, groups)).T
 
 
 @dispatch("size", "rank", host=True, prepares=True)
@@ -100,7 +99,7 @@ def low_rank_spectrum(
     n, d = points.shape
     points, (scale, null_basis) = (
         xp.take(points, order, 0),
-        in_order(order, size, space.feature_scale, space.basis),
+        in_order(order, size, space.gain, space.basis),
     )
     landmarks = choose_landmarks(points, rank)
     parts = (interpolate if d == 1 else nystrom)(kernel, points, landmarks, scale, null_basis)

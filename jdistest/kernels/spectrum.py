@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from jdistest.core.execution import (
     AnyArray,
@@ -24,14 +25,13 @@ NEGLIGIBLE = 1e-13  # an eigenvalue that no number of steps reaches
 class NullSpace(NamedTuple):
     """What a null model can fit, and so what descent must leave alone."""
 
-    basis: AnyArray  # (n, p), orthonormal or zero columns that span row_scale * design
-    row_scale: AnyArray  # (n,), the square root of each row's weight
-    dof: AnyArray  # what the fit leaves to the residuals
-    gain: AnyArray = 1.0  # (n,), how much a departure moves each row's standardised residual
+    basis: Float[AnyArray, "rows terms"]  # orthonormal or zero columns that span gain * design
+    dof: Float[AnyArray, ""]  # what the fit leaves to the residuals
+    gain: Float[AnyArray, "rows"]  # how much a departure moves each standardised residual
 
-    @property
-    def feature_scale(self) -> AnyArray:
-        return self.row_scale * self.gain
+    @classmethod
+    def of_intercept(cls, n: int) -> "NullSpace":
+        return cls(np.full((n, 1), n**-0.5), np.array(n - 1.0), np.ones(n))
 
 
 class Groups(PyTree):
@@ -70,6 +70,10 @@ class Dense(NamedTuple):
     vectors: AnyArray  # (directions, rows)
     null_basis: AnyArray  # (rows, terms)
 
+    @property
+    def groups(self) -> None:
+        return None
+
     def scores(self, values: AnyArray) -> AnyArray:
         return matmul(values, self.vectors.T)
 
@@ -79,16 +83,12 @@ class Dense(NamedTuple):
     def expand(self, coefficients: AnyArray) -> AnyArray:
         return matmul(coefficients, self.vectors)
 
-    def shares(self, values: AnyArray, width: int, groups: Groups | None = None) -> list[AnyArray]:
-        """Each group's share ``(width, groups)`` of the first scores, and of the null model's."""
+    def terms(self, values: AnyArray, width: int | None, groups: Groups | None) -> list[AnyArray]:
+        """Each group's terms ``(width, groups)`` in the first scores, and in the null model's."""
         found = [values[None] * each for each in (self.vectors[:width], self.null_basis.T)]
         if groups is None:
             return found
         return [segment_sum(each.T, groups.ids, groups.count).T for each in found]
-
-    def group_scores(self, values: AnyArray, width: int, groups: Groups | None = None) -> AnyArray:
-        """The same in one table, with a row for each group."""
-        return xp.vstack(self.shares(values, width, groups)).T
 
 
 def shrinkage(eigenvalues: AnyArray, steps: AnyArray) -> AnyArray:
@@ -105,7 +105,7 @@ def dense_spectrum(kernel: Kernel, points: AnyArray, space: NullSpace, *, size: 
     rounding = epsilon(gram)
     gram = gram.astype(float, copy=False)
     total = xp.trace(gram)
-    matrix = gram / total * xp.outer(space.feature_scale, space.feature_scale)
+    matrix = gram / total * xp.outer(space.gain, space.gain)
     for _ in range(2 if matrix.dtype == np.float32 else 1):  # the first leaves its rounding
         for _side in range(2):
             matrix = (matrix - matmul(space.basis, matmul(space.basis.T, matrix))).T

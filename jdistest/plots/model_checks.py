@@ -22,9 +22,10 @@ from jdistest.plots.canvas import (
     require_one,
 )
 from jdistest.plots.regression import date_ticks, descent_path
-from jdistest.regression.findings import Findings, as_dates, value_text
+from jdistest.regression.findings import Misfit
 from jdistest.regression.profiles import N_CELLS
 from jdistest.regression.result import RegressionResult
+from jdistest.search.findings import as_dates, value_text
 
 MOST_COVARIATES = 4  # drawn when none is named
 MOST_TICKS = 16
@@ -91,7 +92,7 @@ def profile(
         np.asarray(each[index], float)[used]
         for each in (found.rows, found.residuals, found.fit, found.band)
     )
-    x = found.places(result.names, index)[used]
+    x = np.asarray(found.x[index], float)[used] + column.origin
     axis = prepared(axis, _title(result, index), column.name, _scale(result))
     axis.axhline(0, color="black", linestyle="--", linewidth=1)
     if column.levels:
@@ -200,7 +201,7 @@ def reliability(result: RegressionResult, axis: Axes | None = None) -> Axes:
     return legend(axis)
 
 
-def _findings(result: RegressionResult) -> Findings:
+def _findings(result: RegressionResult) -> Misfit:
     require_one(result)
     if result.findings is None:
         raise ValueError(
@@ -211,7 +212,9 @@ def _findings(result: RegressionResult) -> Findings:
 
 
 def _named(result: RegressionResult) -> list[tuple[int, ...]]:
-    return [result.names.views[view] for view in _findings(result).views.tolist() if view >= 0]
+    return [
+        result.names.views[view].columns for view in _findings(result).views.tolist() if view >= 0
+    ]
 
 
 def _by_evidence(result: RegressionResult) -> list[int]:
@@ -234,7 +237,7 @@ def _title(result: RegressionResult, index: int) -> str:
     if index < len(pvalues := np.asarray(result.covariate_pvalues)):
         is_least = pvalues[index] * (result.n_resamples or np.inf) < 1
         title += f" (adjusted p {'<=' if is_least else '='} {pvalues[index]:.2g})"
-    if found.period and index == found.clock:
+    if found.period and index == result.assumed.axis:
         title += f"\nA cycle of about {float(found.period):.3g} rows is missed, and not drawn"
     return title
 
@@ -261,7 +264,7 @@ def _means(groups: np.ndarray, weights: np.ndarray, *values: np.ndarray) -> list
 def _strips(result: RegressionResult, index: int) -> tuple[np.ndarray, list[str]]:
     """Which of a pair's cells make up each strip along one column, and each strip's label."""
     found, column = _findings(result), result.names.column(index)
-    rows, x = np.asarray(found.rows[index]), found.places(result.names, index)
+    rows, x = np.asarray(found.rows[index]), np.asarray(found.x[index], float)
     cells = N_CELLS
     of_cell = np.arange(cells) * (cells if column.levels else N_STRIPS) // cells
     of_bin, span = np.repeat(of_cell, len(x) // cells)[rows > 0], np.ptp(x := x[rows > 0])

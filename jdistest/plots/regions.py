@@ -111,7 +111,7 @@ def _boxes(result: MeasuredResult, words: tuple[Any, ...]) -> list[tuple[str, An
     """The leading regions, as a row of bounds for each of their columns."""
     regions = to_numpy(result.explanation)
     places = [int(each) for each in (regions.over.code[0], regions.partners[0]) if each >= 0]
-    origins = np.array([[regions.origins[place]] for place in places])
+    origins = np.array([[regions.columns[place].origin] for place in places])
     margins = np.array([[-0.5, 0.5] if regions.columns[j].levels else [0, 0] for j in places])
     return [
         (kind, word, np.reshape(regions.bounds[kind][0], (2, 2))[: len(places)] + origins + margins)

@@ -13,8 +13,8 @@ from jdistest.core.execution import (
     AnyArray,
     at_once_if_concrete,
     dispatch,
-    is_traced,
-    on_accelerator,
+    is_prepared_on_host,
+    primitive,
     xp,
 )
 from jdistest.core.loops import map_batch, one_at_a_time, only_if
@@ -24,13 +24,14 @@ from jdistest.kernels.spectrum import NullSpace
 from jdistest.regression.bootstrap import Bootstrap
 from jdistest.regression.design import Covariates, Design, decompose
 from jdistest.regression.diagnosis import diagnose
+from jdistest.regression.gaussian import EqualVariances
 from jdistest.regression.projection import Responses
-from jdistest.regression.resampling import Resampling
 from jdistest.regression.result import RegressionResult
 from jdistest.regression.single_kernel import assess
 
 # Steps times the trace that a truncated kernel leaves out. It moves a z-score by under 0.005.
 NEGLIGIBLE_FIT = 0.01
+Resampling = Bootstrap | EqualVariances
 CELLS_A_ROW = 32  # the room that a response needs on a design that it shares
 
 
@@ -47,7 +48,7 @@ def analyse(
     if not shares_space or x.sees_the_fit:
         shared, own = (space, None) if shares_space else (None, space)
         return map_pieces(_each_on_its_own, (x, shared, resampling), (own, responses), batch, cells)
-    if is_traced(x, space) or (on_accelerator() and not is_traced(responses)):
+    if not is_prepared_on_host((x, space), responses):
         return _on_a_new_design(x, space, responses, resampling)
     with at_once_if_concrete(x, space):
         design = decompose(x, space)
@@ -91,8 +92,8 @@ def _each_on_its_own(
 def _on_a_new_design(x: Covariates, space: NullSpace, *rest: Any) -> RegressionResult:
     """A traced kernel that is looked at only once is first tried on its leading directions."""
     n, is_one_step = len(x.points), x.basis is None and x.rule != "adaptive"
-    if is_one_step and x.rank is None and n > 2 * leading_rank(n) and is_traced(x, space):
-        return _with_derivative_of(_in_full, _truncated_if_enough)(x, space, *rest)
+    if is_one_step and x.rank is None and n > 2 * leading_rank(n):
+        return _at_one_step(x, space, *rest)
     return _in_full(x, space, *rest)
 
 
@@ -137,3 +138,6 @@ def _with_derivative_of(exact: Callable[..., Any], quick: Callable[..., Any]) ->
     function = jax.custom_jvp(quick)
     function.defjvp(rule, symbolic_zeros=True)
     return function
+
+
+_at_one_step = primitive(_in_full, _with_derivative_of(_in_full, _truncated_if_enough))

@@ -6,7 +6,10 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jdistest.core.execution import Numeric
 from jdistest.core.points import Column
+from jdistest.kernels.views import OVERALL, View
+from jdistest.search.findings import range_text
 
 MOST_STRETCHES = 4  # with more, the departure is called a wave
 BROAD = 8  # bins, in a stretch that no fine wave explains
@@ -17,8 +20,7 @@ class Names(NamedTuple):
     columns: tuple[Column, ...] = ()
     response: str = "y"
     link: str = "identity"
-    views: tuple[tuple[int, ...], ...] = ()  # the columns of each; one past the last is the fit
-    origins: tuple[float, ...] = ()  # from which each column's places are measured
+    views: tuple[View, ...] = ()  # in which the column past the last is the fitted value
 
     @property
     def covariates(self) -> str:
@@ -34,7 +36,7 @@ class Names(NamedTuple):
         return (*self.columns, Column("the fitted value"))[index]
 
 
-class Findings(NamedTuple):
+class Misfit(NamedTuple):
     """The last five are ``(..., columns, bins)``. Several columns end with the fitted values."""
 
     views: jax.Array  # those that hold evidence, strongest first, and then -1
@@ -42,46 +44,43 @@ class Findings(NamedTuple):
     cells: jax.Array | None  # (views, 2, cells, cells), over pairs: weights and residuals' sums
     is_fast: jax.Array  # whether each departure is too fine for the bins
     period: jax.Array  # of a cycle along the time axis, in rows, or 0
-    clock: jax.Array  # that column
     rows: jax.Array
     x: jax.Array
     residuals: jax.Array
     fit: jax.Array
     band: jax.Array
 
-    def places(self, names: Names, column: int) -> np.ndarray:
-        """Each bin's mean x, in float64."""
-        return np.asarray(self.x[column], float) + (*names.origins, 0.0)[column]
-
-    def sentences(self, names: Names) -> list[str]:
-        lines = []
+    def sentences(self, names: Names, clock: Numeric, known: list[str]) -> list[str]:
+        """They follow those that are ``known``. ``clock`` is the time axis."""
+        lines = [*known]
         if self.period:
             lines.append(
-                f"Along {names.column(int(self.clock)).name}, the model misses a cycle of about "
+                f"Along {names.column(int(clock)).name}, the model misses a cycle of about "
                 f"{float(self.period):.3g} rows."
             )
+        is_explained = bool(lines)  # and a wave is then only the trace of it
         for view, sign, is_fast in zip(self.views, self.signs, self.is_fast, strict=True):
-            if view < 0 or (self.period and view == self.clock and is_fast):
+            if view < 0 or names.views[view].kind == OVERALL:
                 continue
-            called = [names.column(index).name for index in names.views[view]]
-            if len(called) == 1:
-                lines.append(f"Along {called[0]}, {self._shape(view, names, bool(is_fast))}.")
-            elif len(called) > 2:
+            columns = [names.column(index) for index in names.views[view].columns]
+            if len(columns) > 2:
                 lines.append("The model misses a pattern in the covariates taken together.")
-            else:
-                first, second = map(names.column, names.views[view])
-                where = _corners(first, second, float(sign))
+            elif len(columns) == 2:
+                where = _corners(columns[0], columns[1], float(sign))
                 lines.append(
-                    f"The model misses an interaction of {called[0]} and {called[1]}"
+                    f"The model misses an interaction of {columns[0].name} and {columns[1].name}"
                     + f": {names.response} is above it where {where}" * bool(where)
                     + "."
                 )
+            elif (shape := self._shape(view, names, bool(is_fast))) or not is_explained:
+                swings = f"{names.response} swings above and below the model"
+                lines.append(f"Along {columns[0].name}, {shape or swings}.")
         return lines
 
-    def _stretches(self, names: Names, column: int) -> list[tuple[float, list[float]]]:
+    def _stretches(self, column: int) -> list[tuple[float, list[float]]]:
         """The runs of bins in which the fit is outside its band, each with its sign."""
         used = self.rows[column] > 0
-        x = self.places(names, column)[used]
+        x = np.asarray(self.x[column], float)[used]
         fit, band = (np.asarray(each[column])[used] for each in (self.fit, self.band))
         excess = abs(fit) / np.maximum(band, 1e-30)
         signs = np.sign(fit) * (excess >= min(1, 0.8 * excess.max()))
@@ -90,19 +89,17 @@ class Findings(NamedTuple):
         return runs if len(runs) <= MOST_STRETCHES else _runs(signs[signs != 0], x[signs != 0])
 
     def _shape(self, index: int, names: Names, is_fast: bool) -> str:
-        column, stretches = names.column(index), self._stretches(names, index)
+        """Where the departure lies on each side of the model; nothing for a wave."""
+        column, stretches = names.column(index), self._stretches(index)
         is_fast = is_fast and max((len(run) for _, run in stretches), default=0) < BROAD
         if not stretches or (not column.levels and (is_fast or len(stretches) > MOST_STRETCHES)):
-            return f"{names.response} swings above and below the model"
-        ends = self.places(names, index)[self.rows[index] > 0][[0, -1]]
+            return ""
+        first, last = np.asarray(self.x[index], float)[self.rows[index] > 0][[0, -1]]
 
         def where(run: list[float]) -> str:
-            low, high = (value_text(each, column, ends[1] - ends[0]) for each in (run[0], run[-1]))
-            if low == high:
-                return f"at {low}"
-            if run[0] == ends[0] or run[-1] == ends[1]:
-                return f"up to {high}" if run[0] == ends[0] else f"from {low} on"
-            return f"from {low} to {high}"
+            low = None if first == run[0] < run[-1] else run[0]
+            high = None if low is not None and run[0] < run[-1] == last else run[-1]
+            return range_text(low, high, column, last - first)
 
         sides: list[str] = []
         for sign in dict.fromkeys(sign for sign, _ in stretches):
@@ -145,15 +142,3 @@ def _corners(first: Column, second: Column, sign: float) -> str:
         return "both are high or both low" if sign > 0 else "one is high and the other low"
     pairs = zip(own, other if sign > 0 else other[::-1], strict=True)
     return ", or ".join(f"{first.name} is {a} and {second.name} is {b}" for a, b in pairs)
-
-
-def as_dates(days: float | np.ndarray) -> np.ndarray:
-    return np.round(86400e3 * np.asarray(days, float)).astype("datetime64[ms]")
-
-
-def value_text(value: float, column: Column, span: float) -> str:
-    """To the digits that tell a hundredth of the column's range, or three if those are more."""
-    if column.is_date:
-        return str(as_dates(value).astype("datetime64[D]" if span > 20 else "datetime64[m]"))
-    digits = max(3, int(np.log10(max(abs(value), span) / max(span, 1e-30))) + 3)
-    return np.format_float_positional(float(f"{value:.{digits}g}"), trim="-")

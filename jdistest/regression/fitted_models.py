@@ -10,7 +10,6 @@ from jdistest.core.checks import Key
 from jdistest.core.execution import AnyArray, PyTree, static
 from jdistest.core.numerics import epsilon
 from jdistest.core.points import Columns
-from jdistest.regression.dependence import Dependence
 from jdistest.regression.events import count_events
 from jdistest.regression.kernel_test import regression_test
 from jdistest.regression.links import FAMILIES, LINKS, separates
@@ -18,6 +17,7 @@ from jdistest.regression.model_data import on_its_rows, own_variables
 from jdistest.regression.nulls import Fit, Link
 from jdistest.regression.projection import null_space
 from jdistest.regression.result import RegressionResult
+from jdistest.regression.rows import Dependence
 
 LEAST_SQUARES = ("OLS", "WLS")
 DISCRETE = ("Logit", "Probit", "Poisson", "NegativeBinomial", "NegativeBinomialP")
@@ -41,6 +41,7 @@ def check_model(
     fitted: Any,
     *,
     x: ArrayLike | str | list[str] | None = None,
+    time: ArrayLike | str | None = None,
     groups: ArrayLike | str | None = None,
     dependence: Dependence = "auto",
     n_resamples: int = 9999,
@@ -55,6 +56,7 @@ def check_model(
             without a formula, weights, an offset, binomial trials or dropped rows.
         x: the covariates to look along, or their names in the formula's data; they need not be in
             the model. By default its own.
+        time: each row's time, or the name of that column in the formula's data.
         groups: a cluster's label for each row, or the name of that column in the formula's data.
             By default the clusters of the model's covariance, if it has any.
         dependence: as for ``regression_test``. HAC standard errors make it "serial".
@@ -105,7 +107,9 @@ def check_model(
                 f"the rows are clustered in {labels.shape[1]} ways; pass the coarsest as groups."
             )
         groups = labels.iloc[rows, 0].to_numpy()
-    elif dependence == "auto" and repeats.max() > 1:  # the copies of a row are no series
+    elif (
+        dependence == "auto" and time is None and repeats.max() > 1
+    ):  # the copies of a row are no series
         dependence = "independent"
     elif dependence == "auto" and covariance in ("hac", "hac-panel", "nw-panel"):
         dependence = "serial"
@@ -113,10 +117,12 @@ def check_model(
     name = np.ravel(model.endog_names)[0]
     response = pd.Series(np.asarray(model.endog, float), model.data.row_labels, name=name)
     covariates = own_variables(model) if x is None else on_its_rows("x", x, model)
+    index = response.index[rows]
     return regression_test(
         covariates.set_axis(response.index).iloc[rows],
         response.iloc[rows],
         null=null,
+        time=None if time is None else on_its_rows("time", time, model).iloc[rows].set_axis(index),
         groups=groups,
         dependence=dependence,
         n_resamples=n_resamples,
@@ -185,7 +191,8 @@ def _family(fitted: Any, kind: str) -> _Family:
         "Probit": ("Binomial", "probit"),
         "Poisson": ("Poisson", "log"),
     }.get(kind, ("Gaussian", "identity"))
-    return _Family(name, link, LINKS[link].mean, LINKS[link].slope, FAMILIES[name.lower()].variance)
+    sd = FAMILIES[name.lower()].sd
+    return _Family(name, link, LINKS[link].mean, LINKS[link].slope, lambda mean: sd(mean) ** 2)
 
 
 def _estimated(fitted: Any, kind: str, weights: np.ndarray, rows: np.ndarray) -> Estimated:
@@ -206,8 +213,7 @@ def _estimated(fitted: Any, kind: str, weights: np.ndarray, rows: np.ndarray) ->
         _require_converged(fitted, kind, family.name, y, Fit(mean, design, rounding, True, link))
     events = None
     if family.name in COUNTING:
-        growth = (family.variance(mean) - family.variance(mean * (1 - 1e-6))) / (1e-6 * mean)
-        events = count_events(y, mean, link.sd**2, growth, weights, highest)
+        events = count_events(y, mean, slope / link.sd, weights, highest)
     called = f"{family.name} GLM" if kind == "GLM" else f"{kind} model"
     fit = Fit(mean, design, rounding, True, link, events)
     return Estimated(fit, f"follows the {called}", family.link)
@@ -218,7 +224,7 @@ def _require_converged(fitted: Any, kind: str, family: str, y: np.ndarray, fit: 
     sd, slope, _ = cast(Link, fit.link)
     residuals, gain = (y - fit.mean) / sd, slope / sd
     if is_close := np.isfinite(residuals * gain).all():
-        basis = null_space(fit.design, fit.rounding, False)[0].basis
+        basis = null_space(fit.design, fit.rounding)[0].basis
         change = slope * (basis @ np.linalg.lstsq(basis * gain[:, None], residuals)[0])
         highest = 1.0 if family == "Binomial" else np.inf
         if family != "Gaussian" and separates(y, fit.mean, change, highest):

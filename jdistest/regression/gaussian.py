@@ -5,69 +5,90 @@ square of all ``dof`` scores ``z``, and the statistic is a ratio.
 """
 
 import math
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from statistics import NormalDist
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
-from jdistest.core.calibration import Null, joint_test
+from jdistest.core.calibration import N_QUANTILES
 from jdistest.core.chisquare import chisquare_tail
-from jdistest.core.execution import (
-    AnyArray,
-    PyTree,
-    matmul,
-    primitive,
-    static,
-    stop_gradient,
-    xp,
-)
+from jdistest.core.execution import AnyArray, PyTree, primitive, static, stop_gradient, xp
 from jdistest.core.loops import map_batch, map_rows
 from jdistest.core.numerics import float_dtype
-from jdistest.core.results import Departure
 from jdistest.core.samplers import random_words, split_key, unit_interval
-from jdistest.kernels.spectrum import Dense, shrinkage
+from jdistest.kernels.spectrum import Dense
+from jdistest.kernels.views import Views
 from jdistest.regression.design import Design
-from jdistest.regression.projection import Responses
-from jdistest.regression.resampling import (
-    NORMAL_QUANTILES,
-    UNROUNDED,
-    Evidence,
-    Moments,
-    below_floor,
-)
+from jdistest.regression.outcomes import Tested
+from jdistest.search.engine import Scores, search_batch
+from jdistest.search.scale import Moments, Scale
 
 GAUSSIAN, NORMAL = "Gaussian noise", "normal limit"
+# Keeps a statistic that is a constant but for rounding, as under a very narrow kernel, a tie.
+UNROUNDED = 1 - 1e-5
+Z_QUANTILES = np.array([NormalDist().inv_cdf((k + 0.5) / N_QUANTILES) for k in range(N_QUANTILES)])
 
 
-def z_score(weights: AnyArray, statistic: AnyArray) -> AnyArray:
-    """The statistic less its null mean, over its null standard deviation."""
-    variance = 2 * (weights**2).sum()
-    return (statistic - weights.sum()) / xp.sqrt(xp.where(variance > 0, variance, 1))
+class EqualVariances(PyTree):
+    key: jax.Array | None  # None for one step
+    n_resamples: int = static()
+    tail_bound: bool = static()
+    words: str = static()
+
+    def run(
+        self,
+        design: Design,
+        weights: Float[AnyArray, "steps directions"],
+        statistics: Float[AnyArray, "*batch steps"],
+        known: bool,
+    ) -> Tested:
+        (family,), batch = design.views.families, statistics.shape[:-1]
+        width, family = design.views.width, family._replace(weights=weights[None])
+        tail = partial(_exact_tail, dof=design.dof, width=width, known=known)
+        cells, moments = 40 * width * len(weights), Moments.joined([Moments.of(family)])
+        if self.key is None:
+            if self.words == NORMAL:
+                tail, moments = _normal_tail, moments._replace(third=0 * moments.third)
+            z = Z_QUANTILES.astype(float_dtype())[None]
+            quantiles = Scale.of(moments, family.shares[0]).statistic(z)[0]
+
+            def at_one_step(statistic: AnyArray) -> Tested:
+                pvalue = tail(weights[0], statistic)
+                return Tested(pvalue, pvalue[None], np.zeros((), int), quantiles, None)
+
+            return map_batch(at_one_step, statistics[..., 0], batch, cells)
+
+        family, statistics = stop_gradient((family, statistics))
+        views = replace(design.views, families=(family._replace(eigenvalues=family.weights[:, 0]),))
+        noise = PureNoise(design.dof, views.width, known, isinstance(design.directions, Dense))
+        evidence = search_batch(self.key, views, statistics, noise, self.n_resamples)
+        scale = Scale.of(noise.moments(views), views.shares)
+
+        def along_the_path(item: tuple[AnyArray, ...]) -> Tested:
+            statistics, strengths, found = item
+            leading = strengths.argmax()
+            quantiles = scale.of_one(leading).at_strength(found.null_quantiles[None])[0]
+            tested = Tested(found.pvalue, found.by_statistic, leading, quantiles, found.n_drawn)
+            if not self.tail_bound:
+                return tested
+            tails = map_rows(tail, family.weights[0], statistics)
+            return tested.below_floor(tails, views.shares, self.n_resamples)
+
+        return map_batch(along_the_path, evidence, batch, cells if self.tail_bound else width)
 
 
-def normal_limit(weights: AnyArray, statistic: AnyArray) -> Evidence:
+def _normal_tail(weights: AnyArray, statistic: AnyArray) -> AnyArray:
     """Liu and Cheng's two-sided rule."""
-    quantiles = weights.sum() + xp.sqrt(2 * (weights**2).sum()) * NORMAL_QUANTILES.astype(
-        weights.dtype
-    )
-    pvalue = primitive(math.erfc, jax.lax.erfc)(abs(z_score(weights, statistic)) / 2**0.5)
-    return _single_step(xp.maximum(pvalue, float(np.finfo(float_dtype()).tiny)), quantiles)
+    excess = abs(statistic - weights.sum()) / xp.sqrt(4 * (weights**2).sum() + 1e-30)
+    pvalue = primitive(math.erfc, jax.lax.erfc)(excess)
+    return xp.maximum(pvalue, float(np.finfo(float_dtype()).tiny))
 
 
-def exact_step(
-    weights: AnyArray, statistic: AnyArray, dof: AnyArray, width: int, known: bool
-) -> Evidence:
-    """The exact p-value of one step. The quantiles, which are only drawn, match three moments."""
-    mean = weights.sum() + 1e-30
-    square, cube = (((weights / mean) ** power).sum() + 1e-20 for power in (2, 3))
-    moments = Moments(mean, mean * (2 * square) ** 0.5, 8 * cube / (2 * square) ** 1.5)
-    pvalue = exact_tail(weights, statistic, dof, width, known)
-    return _single_step(pvalue, moments.quantile(NORMAL_QUANTILES.astype(weights.dtype)))
-
-
-def exact_tail(
+def _exact_tail(
     weights: AnyArray, statistic: AnyArray, dof: AnyArray, width: int, known: bool
 ) -> AnyArray:
     """Weights past ``width`` are too small to vary the statistic, and enter by their mean."""
@@ -80,80 +101,32 @@ def exact_tail(
     return chisquare_tail(weights - ratio, dofs, xp.zeros_like(ratio))
 
 
-class PureNoise(Null):
-    """Every step's statistic on Gaussian noise, which serves any response.
+class PureNoise(PyTree):
+    """The scores of Gaussian noise, which serve any response.
 
     Unless the spectrum is ``complete``, the residuals have directions that it leaves out.
     """
 
-    weights: AnyArray  # (steps, directions)
     dof: AnyArray
+    cells: int = static()  # directions
     known: bool = static()
     complete: bool = static()
 
-    @property
-    def cells(self) -> int:
-        return int(self.weights.shape[1])
-
-    def draw(self, key: jax.Array) -> jax.Array:
-        rank = self.cells
-        radius, angle = map(unit_interval, random_words(key, (-(-rank // 2),)))
+    def draw(self, keys: jax.Array) -> Scores:
+        key, rank, count = keys[0], self.cells, len(keys)
+        radius, angle = map(unit_interval, random_words(key, (-(-rank // 2), count)))
         half, swing = -jnp.log(radius), jnp.cos(np.pi * angle)  # Box and Muller's pair, squared
-        squares = jnp.stack([half * (1 + swing), half * (1 - swing)], axis=1).ravel()[:rank]
-        squares = jnp.where(np.arange(float(rank)) < self.dof, squares, 0)
-        statistics, total = matmul(self.weights, squares), squares.sum()
-        if self.known:
-            return statistics
+        squares = jnp.stack([half * (1 + swing), half * (1 - swing)], axis=1).reshape(-1, count)
+        squares = jnp.where(np.arange(float(rank))[:, None] < self.dof, squares[:rank], 0)
+        total = squares.sum(axis=0)
         if not self.complete:
-            rest_key = split_key(key, 1, stream=1)[0]
-            rest = jax.random.chisquare(rest_key, jnp.maximum(self.dof - rank, 1), (), total.dtype)
+            rest_key, rest_dof = split_key(key, 1, stream=1)[0], jnp.maximum(self.dof - rank, 1)
+            rest = jax.random.chisquare(rest_key, rest_dof, (count,), total.dtype)
             total += jnp.where(self.dof > rank, rest, 0)
-        return statistics * (self.dof / total)
+        return Scores(jnp.sqrt(squares if self.known else squares * (self.dof / total)[None]))
 
+    def moments(self, views: Views) -> Moments:
+        return Moments.joined([Moments.of(views.families[0], np.inf if self.known else self.dof)])
 
-def _single_step(pvalue: AnyArray, quantiles: AnyArray) -> Evidence:
-    return Evidence(pvalue, pvalue[None], np.zeros((), int), quantiles)
-
-
-class EqualVariances(PyTree):
-    key: AnyArray  # None for one step
-    n_resamples: int = static()  # 0 for one step
-    tail_bound: bool = static()
-    words: str = static()
-
-    def evidence(self, design: Design, responses: Responses, statistics: AnyArray) -> Evidence:
-        batch, draws, known = (
-            responses.unit.shape,
-            self.n_resamples,
-            responses.noise_std is not None,
-        )
-        weights = shrinkage(design.source.eigenvalues, design.path) ** 2  # type: ignore[union-attr]
-        width = design.search.families[0].weights.shape[-1]
-        options = {"dof": design.dof, "width": width, "known": known}
-        cells = 40 * width * len(weights)
-        if not draws:
-            step: Any = normal_limit if self.words == NORMAL else partial(exact_step, **options)
-            return map_batch(partial(step, weights[0]), statistics[..., 0], batch, cells)
-
-        weights, statistics = stop_gradient((weights, statistics))
-        null = PureNoise(weights, design.dof, known, isinstance(design.directions, Dense))
-        steps = (Departure("step", ""),) * len(weights)
-        ranked = joint_test(self.key, null, UNROUNDED * statistics, steps, draws)
-        found = Evidence(
-            ranked.pvalue,
-            ranked.marginals,
-            ranked.leading,
-            ranked.null_quantiles,
-            ranked.n_drawn,
-            assumed=np.zeros(batch, int),
-            one_variance=np.ones(batch, bool),
-        )
-        if not self.tail_bound:
-            return found
-        every_step = partial(map_rows, partial(exact_tail, **options), weights)
-        return below_floor(
-            found,
-            map_batch(every_step, statistics, batch, cells),
-            design.search.flat("shares"),
-            draws,
-        )
+    def log_tail(self, observed: AnyArray, draws: AnyArray) -> None:
+        return None

@@ -22,7 +22,7 @@ from jdistest.core.execution import (
     to_numpy,
     xp,
 )
-from jdistest.core.loops import iterate, map_batch, one_at_a_time
+from jdistest.core.loops import iterate, map_batch, one_at_a_time, only_if
 from jdistest.core.numerics import X64_HINT, as_float, epsilon
 from jdistest.core.points import Columns
 from jdistest.regression.events import count_events
@@ -31,6 +31,7 @@ from jdistest.regression.nulls import Fit, Link, polynomial_design, read_design
 from jdistest.regression.projection import null_space, require_resolved
 
 MAX_ITERATIONS = 200
+TINY = 1e-35  # a mean that float32 can still divide by
 ROUNDINGS = 16  # of a curve, within which residuals cannot be told from its own error
 
 
@@ -92,7 +93,7 @@ class GLM(PyTree):
                 f"{family.range_in_words}."
             ),
         )
-        space, blur = null_space(design, rounding, False)
+        space, blur = null_space(design, rounding)
         valid = valid & require_resolved(xp.isfinite(blur).all()[None])
         model = _Predictor(space.basis * n**0.5, offset, weights, self.family, str(self.link))
         params, converged = _fit(model, y)
@@ -103,12 +104,11 @@ class GLM(PyTree):
             "merge rare levels.",
         )
         predictor = matmul(params, model.design.T) + xp.broadcast_to(offset, y.shape)
-        mean, variance, slope = model.at(predictor)
-        link = Link(xp.sqrt(variance), slope, predictor)
+        mean, sd, slope = model.at(predictor)
+        link = Link(sd, slope, predictor)
         events = None
         if self.family in ("binomial", "poisson"):
-            growth = 1 - 2 * mean if self.family == "binomial" else 1
-            events = count_events(y, mean, variance, growth, weights, family.highest)
+            events = count_events(y, mean, slope / link.sd, weights, family.highest)
         return Fit(mean, model.design, 0.0, valid, link, events)
 
 
@@ -118,7 +118,8 @@ class NonlinearModel(PyTree):
     Args:
         function: written in ``jax.numpy``. It gets x as an array: ``(n,)`` for one covariate, and
             otherwise ``(n, d)``.
-        params: starting values, as an array or any pytree. The fit is the local one nearest them.
+        params: starting values, as an array or any pytree. The fit is the local one nearest
+            them, unless a change of sign leads to a better one.
     """
 
     function: Callable[[Any, jax.Array], jax.Array] = static()
@@ -130,6 +131,7 @@ class NonlinearModel(PyTree):
         start = jax.tree.map(lambda leaf: as_float(numeric("params", leaf)), self.params)
         model = _Curve(self.function, start, as_float(values))
         params, converged = _fit(model, y)
+        params = _past_a_pole(model, y, to_numpy(params))
         mean, jacobian = to_numpy(_curves(model, as_float(params)))
         rounding = _size(_curve_rounding(mean, jacobian, to_numpy(params)))
         mean, jacobian, ones = mean.astype(float), jacobian.astype(float), xp.ones_like(y)
@@ -149,6 +151,30 @@ class NonlinearModel(PyTree):
         )
         mean = xp.where(is_exact[..., None], y, mean)
         return Fit(mean, jacobian, 0.0, valid, Link(ones, ones, mean))
+
+
+def _past_a_pole(model: "_Curve", y: AnyArray, params: AnyArray) -> AnyArray:
+    """A parameter of the wrong sign can put a pole among the rows, which no step of the fit can
+    cross. So it is tried again if the fit or the start does nearly as well with other signs."""
+
+    def losses(tried: AnyArray) -> AnyArray:
+        found = ((y[..., None, :] - to_numpy(_curves(model, as_float(tried)))[0]) ** 2).sum(axis=-1)
+        return stop_gradient(xp.where(xp.isfinite(found), found, np.inf))
+
+    count = params.shape[-1]
+    signs = np.vstack([np.ones(count), 1 - 2 * np.eye(count), -np.ones(count)])
+    shape = (1,) * (params.ndim - 1) + signs.shape
+    tried = stop_gradient(params)[..., None, :] * signs.reshape(shape)
+    tried = xp.concatenate([tried, 0 * tried + (signs * model.start(y)[None]).reshape(shape)], -2)
+    own, flipped = xp.split(losses(tried), [1], axis=-1)
+
+    def refitted() -> AnyArray:
+        start = xp.take_along_axis(tried, 1 + flipped.argmin(axis=-1)[..., None, None], -2)
+        other, converged = to_numpy(_fit(model, y, start[..., 0, :]))
+        is_better = converged[..., None] & (losses(other[..., None, :]) < 0.99 * own)
+        return xp.where(is_better, other, params)
+
+    return only_if((flipped < 10 * own).any(), refitted, params)
 
 
 def _require_fitted(is_fitted: AnyArray, fault: str, fix: str) -> AnyArray:
@@ -189,11 +215,11 @@ class _Predictor(PyTree):
     link: str = static()
 
     def at(self, predictor: AnyArray) -> tuple[AnyArray, AnyArray, AnyArray]:
-        """The mean, its variance and its slope."""
+        """The mean, its standard deviation and its slope."""
         family, link, margin = FAMILIES[self.family], LINKS[self.link], epsilon(predictor)
-        mean = xp.clip(link.mean(predictor), family.lowest + 1e-18, family.highest - margin)
-        variance = family.variance(mean) / xp.broadcast_to(self.weights, mean.shape)
-        return mean, variance, link.slope(predictor)
+        mean = xp.clip(link.mean(predictor), family.lowest + TINY, family.highest - margin)
+        sd = family.sd(mean) / xp.sqrt(xp.broadcast_to(self.weights, mean.shape))
+        return mean, sd, link.slope(predictor)
 
     def start(self, y: AnyArray) -> AnyArray:
         """From y itself, or from its mean where that would leave the family's range."""
@@ -207,8 +233,8 @@ class _Predictor(PyTree):
         return xp.where(self.local(close, y).loss < self.local(flat, y).loss, close, flat)
 
     def local(self, params: AnyArray, y: AnyArray) -> _Local:
-        mean, variance, slope = self.at(matmul(self.design, params) + self.offset)
-        loss, sd = (self.weights * FAMILIES[self.family].deviance(y, mean)).sum(), xp.sqrt(variance)
+        mean, sd, slope = self.at(matmul(self.design, params) + self.offset)
+        loss = (self.weights * FAMILIES[self.family].deviance(y, mean)).sum()
         rounding = (
             (epsilon(y) * xp.minimum(abs(mean), FAMILIES[self.family].highest - mean) / sd) ** 2
         ).sum()
@@ -245,7 +271,13 @@ def _curves(curve: _Curve, params: jax.Array) -> tuple[jax.Array, jax.Array]:
     unflatten, n = ravel_pytree(curve.params)[1], len(curve.x)
 
     def mean(flat: jax.Array) -> jax.Array:
-        values = jnp.asarray(curve.function(unflatten(flat), curve.x), float)
+        try:
+            values = jnp.asarray(curve.function(unflatten(flat), curve.x), float)
+        except jax.errors.JAXTypeError as error:
+            raise ValueError(
+                "the nonlinear model's function cannot be differentiated; write it with jax.numpy, "
+                "as in jnp.exp and jnp.where, in place of numpy, math and if."
+            ) from error
         if values.shape not in [(), (n,), (n, 1)]:
             raise ValueError(
                 f"function returned the shape {values.shape}; give one mean for each of {n} rows."
@@ -276,7 +308,8 @@ class _Scoring(NamedTuple):
     is_polished: AnyArray = np.False_  # by a step after converging, so that precisions agree
 
     def step(self, damping: AnyArray) -> AnyArray:
-        scale = xp.sqrt(xp.diagonal(self.information)) + 1e-18
+        scale = xp.sqrt(xp.diagonal(self.information))
+        scale = xp.where(scale > 0, scale, 1)
         ridge = (damping + 16 * epsilon(scale)) * np.eye(len(scale))
         matrix = self.information / xp.outer(scale, scale) + ridge
         return _solve(matrix, self.gradient / scale) / scale
@@ -285,11 +318,14 @@ class _Scoring(NamedTuple):
         return (self.gradient * self.step(0)).sum() <= self.enough
 
 
-@dispatch(host=lambda _, y: y.ndim == 1)
-def _fit(model: _Predictor | _Curve, y: AnyArray) -> tuple[AnyArray, AnyArray]:
+@dispatch(host=lambda _, y, *__: y.ndim == 1)
+def _fit(
+    model: _Predictor | _Curve, y: AnyArray, start: AnyArray | None = None
+) -> tuple[AnyArray, AnyArray]:
     """Each response's parameters by Levenberg and Marquardt's method, and whether it ended."""
 
-    def one(response: AnyArray) -> tuple[AnyArray, AnyArray]:
+    def one(item: tuple[AnyArray, AnyArray | None]) -> tuple[AnyArray, AnyArray]:
+        response, start = item
         still, y = stop_gradient((model, response))
 
         def at(params: AnyArray, damping: AnyArray, turns: AnyArray) -> _Scoring:
@@ -316,12 +352,14 @@ def _fit(model: _Predictor | _Curve, y: AnyArray) -> tuple[AnyArray, AnyArray]:
             local = model.local(params, response)
             return matmul(local.residuals, local.jacobian)
 
-        best = iterate(goes_on, improve, at(still.start(y), np.float64(0), np.int32(0)), like=y)
+        first = at(still.start(y) if start is None else start, np.zeros(()), np.zeros((), np.int32))
+        best = iterate(goes_on, improve, first, like=y)
         is_settled = still.is_settled(best.params, best.step(0), y)
         converged = best.has_converged() & is_settled & xp.isfinite(best.loss)
+        converged &= best.information.max() * epsilon(y) > np.finfo(y.dtype).tiny.item()
         return _as_root(score, best.params, like=y), converged
 
-    return map_batch(one, y, y.shape[:-1], 16 * y.shape[-1])
+    return map_batch(one, (y, start), y.shape[:-1], 16 * y.shape[-1])
 
 
 def _implicit(score: Callable[[jax.Array], jax.Array], root: jax.Array) -> jax.Array:

@@ -5,61 +5,41 @@ from dataclasses import replace
 from typing import Any, Literal, get_args
 
 import jax
-import numpy as np
 from numpy.typing import ArrayLike
 
 from jdistest.core.calibration import check_resamples
-from jdistest.core.checks import (
-    Key,
-    Scalar,
-    as_key,
-    finite,
-    number,
-    numeric,
-    one_of,
-    require,
-)
+from jdistest.core.checks import Key, Scalar, as_key, number, one_of
 from jdistest.core.entry import entry_point
-from jdistest.core.execution import AnyArray, is_traced, on_accelerator, xp
-from jdistest.core.numerics import epsilon, pad
-from jdistest.core.points import Columns, read_columns, require_aligned
+from jdistest.core.execution import is_plain_cpu_call, xp
+from jdistest.core.numerics import pad
+from jdistest.core.points import recentred, require_aligned
 from jdistest.core.results import Calibration
-from jdistest.core.tables import is_frame
-from jdistest.kernels.coordinates import varying
 from jdistest.kernels.descent import Rule
 from jdistest.kernels.families import Kernel
-from jdistest.regression.analysis import analyse
+from jdistest.regression.analysis import Resampling, analyse
 from jdistest.regression.bootstrap import Bootstrap
-from jdistest.regression.dependence import Dependence, read_rows
-from jdistest.regression.design import (
-    every_view,
-    one_kernel,
-    origins,
-    padded_rows,
-    read_stop,
-    view_columns,
-)
+from jdistest.regression.design import every_view, one_kernel, padded_rows, read_stop
 from jdistest.regression.findings import Names
 from jdistest.regression.gaussian import GAUSSIAN, NORMAL, EqualVariances
-from jdistest.regression.nulls import NullModel, Polynomial, read_null
-from jdistest.regression.on_device import following_y
+from jdistest.regression.inputs import date_index, following_y, read_x, read_y
+from jdistest.regression.noise import spread_features
+from jdistest.regression.nulls import KnownMean, NullModel, Polynomial, read_null
 from jdistest.regression.projection import project
-from jdistest.regression.resampling import Resampling
 from jdistest.regression.result import RegressionResult
+from jdistest.regression.rows import Dependence, read_rows
 
 NullName = Literal["zero", "constant", "linear"]
 CalibrationName = Literal["bootstrap", "gaussian", "normal"]
-ENOUGH = 20  # bootstrap resamples as extreme as the data; one number is ranked, so few suffice
-DATED = ("datetime64", "period")  # pandas indexes that make the rows a series
 
 
-@entry_point
 @following_y
+@entry_point
 def regression_test(
     x: ArrayLike,
     y: ArrayLike,
     *,
     null: NullName | int | ArrayLike | Callable[..., Any] | NullModel = "constant",
+    time: ArrayLike | None = None,
     groups: ArrayLike | None = None,
     dependence: Dependence = "auto",
     kernel: Kernel | Callable[[jax.Array, jax.Array], jax.Array] | None = None,
@@ -83,9 +63,11 @@ def regression_test(
         y: ``(..., n)``. Leading axes are separate responses.
         null: "zero", "constant", "linear", a polynomial degree, known values ``f0(x)`` or the
             function that gives them, or a ``LinearModel``, ``GLM`` or ``NonlinearModel``.
+        time: each row's date or number in time, along which the noise may be correlated. By default
+            a date index, or a covariate of dates, of years or of 50 equally spaced values or more.
         groups: a cluster's label for each row. Rows may depend on each other within a cluster.
-        dependence: "auto" allows for serial correlation if there is a time axis or a date index,
-            or the order of the rows shows it; "serial" always does, and "independent" never.
+        dependence: "auto" allows for serial correlation along time, or in the order of the table
+            if the residuals plainly show it; "serial" always does, and "independent" never.
         kernel: one of ``jdistest.kernels``, or a ``jax.numpy`` function of two points or of two
             matrices of points. The default for one kernel is ``Matern()``.
         stop: "adaptive" looks at steps 1, 3, 9 and so on. The rules "testing" and "estimation", or
@@ -128,40 +110,44 @@ def regression_test(
             'calibration="normal" holds at one step, not for stop="adaptive"; '
             'pass stop="testing", or another calibration.'
         )
-    if not bootstraps and (groups is not None or dependence == "serial"):
+    if not bootstraps and (groups is not None or time is not None or dependence == "serial"):
         raise ValueError(
             f"calibration={calibration!r} assumes independent rows; use the default calibration."
         )
+    if time is not None and dependence == "independent":
+        raise ValueError('time allows for serial correlation; leave out dependence="independent".')
     draws = check_resamples(n_resamples) if adaptive or bootstraps else 0
     random_key = as_key(key) if draws else None
     sigma = 1.0 if noise_std is None else number("noise_std", noise_std, above=0)
     searches = adaptive and bootstraps and kernel is None and rank is None
 
     parts = {name: getattr(null, name, None) for name in ("design", "offset", "weights")}
-    require_aligned(x=x, y=y, null=null, groups=groups, **parts)
-    columns = _read_x(x)
-    values, rounding, y_valid = _read_y(y, len(columns.values))
+    require_aligned(x=x, y=y, null=null, time=time, groups=groups, **parts)
+    columns = read_x(x)
+    values, rounding, y_valid = read_y(y, len(columns.values))
     model = read_null(null, x, values.shape, may_be_fitted=searches)
     fit = model.linearise(columns, values)
-    space, responses = project(fit, values, rounding, bootstraps)
+    space, responses = project(fit, values, rounding)
     if searches:
-        covariates = every_view(columns, not isinstance(model, Polynomial) or model.degree > 0)
+        is_flat = isinstance(model, Polynomial) and model.degree <= 0
+        is_given = isinstance(model, KnownMean)
+        covariates = every_view(columns, sees_the_fit=not is_flat, is_given=is_given)
     else:
         covariates = one_kernel(columns, kernel, stop, rank)
     # Only the plain test of one response gains by sharing its compilation with nearby sizes.
-    is_padded = values.ndim == 1 and not (is_traced(covariates, responses) or on_accelerator())
-    shifts = origins(columns)
-    moved = columns.values - np.array([shifts]) if any(shifts) else columns.values
-    covariates = replace(covariates, values=moved, is_padded=is_padded)
+    is_padded = values.ndim == 1 and is_plain_cpu_call(covariates, responses)
+    (moved,) = recentred(columns)
+    covariates = replace(covariates, values=moved.values, is_padded=is_padded)
     size = padded_rows(covariates)
 
     valid = responses.valid & columns.valid & y_valid & xp.isfinite(sigma)
     resampling: Resampling
     if bootstraps:
-        indexes: Any = (getattr(each, "index", None) for each in (x, y))
-        times = (each.asi8 for each in indexes if getattr(each, "inferred_type", "") in DATED)
-        rows, rows_valid = read_rows(columns, groups, dependence, size, next(times, None))
-        resampling = Bootstrap(as_key(random_key), rows, draws, bool(tail_bound), ENOUGH)
+        time = date_index(x, y) if time is None else time
+        rows, rows_valid = read_rows(columns, time, groups, dependence, size)
+        levels = tuple(len(column.levels or ()) for column in columns.columns)
+        features = pad(spread_features(covariates.positions, levels), size)
+        resampling = Bootstrap(as_key(random_key), rows, features, draws, bool(tail_bound))
         valid = valid & rows_valid
     else:
         words = NORMAL if calibration == "normal" else GAUSSIAN
@@ -172,7 +158,7 @@ def regression_test(
     result = analyse(covariates, space, padded, resampling, shares_space=fit.link is None)
 
     response, link = str(getattr(y, "name", None) or "y"), getattr(model, "link", "identity")
-    names = Names(columns.columns, response, link, view_columns(covariates), shifts)
+    names = Names(moved.columns, response, link, covariates.basis.views if covariates.basis else ())
     label: Calibration = "conservative" if tail_bound and draws else "exact"
     return replace(
         result,
@@ -181,31 +167,7 @@ def regression_test(
         hypothesis=f"the mean of {response} {model.words.format(x=names.covariates)}",
         n_resamples=draws or None,
         names=names,
+        one_variance=result.valid & (not bootstraps),
         ignored_noise_std=noise_std is not None and bootstraps,
         tail_bound=bool(tail_bound),
     )
-
-
-def _read_x(x: Any) -> Columns:
-    values, columns, valid = read_columns("x", x)
-    values = values.T.copy().T  # NumPy reduces contiguous columns far faster
-    valid = valid & require(
-        varying(values).any(),
-        values[0, 0],
-        lambda _: "x has no variation; give a covariate that varies.",
-    )
-    return Columns(values, columns, valid)
-
-
-def _read_y(y: Any, n: int) -> tuple[AnyArray, float, AnyArray]:
-    """The responses as floats, the rounding they came with, and which are finite."""
-    if is_frame(y):
-        raise ValueError("y is a table; pass one column, or table.to_numpy().T for all of them.")
-    y = numeric("y", y)
-    if not y.ndim or not y.size or y.shape[-1] != n:
-        raise ValueError(
-            f"y has shape {y.shape} but x has {n} rows; give y the shape ({n},), "
-            f"or (..., {n}) for many responses."
-        )
-    values, valid = finite("y", y)
-    return values, epsilon(y), valid

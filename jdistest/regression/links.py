@@ -25,7 +25,7 @@ class ResponseFamily(NamedTuple):
     link: LinkName  # the default
     lowest: float
     highest: float
-    variance: Elementwise
+    sd: Elementwise  # of the mean; its square could underflow
     deviance: Callable[[AnyArray, AnyArray], AnyArray]  # half of it, of y and the mean
     range_in_words: str
 
@@ -76,13 +76,13 @@ FAMILIES = {
         "logit",
         0.0,
         1.0,
-        lambda m: m * (1 - m),
+        lambda m: xp.sqrt(m * (1 - m)),
         lambda y, m: _count_deviance(y, m) + _count_deviance(1 - y, 1 - m),
         "0 or 1, or shares of the trials given as weights",
     ),
-    "poisson": ResponseFamily("log", 0.0, np.inf, lambda m: m, _count_deviance, "0 or more"),
+    "poisson": ResponseFamily("log", 0.0, np.inf, xp.sqrt, _count_deviance, "0 or more"),
     "gamma": ResponseFamily(
-        "log", 1e-30, np.inf, xp.square, lambda y, m: deviance(1 - y / m, y / m), "above 0"
+        "log", 1e-30, np.inf, abs, lambda y, m: deviance(1 - y / m, y / m), "above 0"
     ),
     "gaussian": ResponseFamily(
         "identity", -np.inf, np.inf, xp.ones_like, lambda y, m: (y - m) ** 2 / 2, "finite"

@@ -12,7 +12,7 @@ from jdistest.core.execution import AnyArray, PyTree, matmul, static, stop_gradi
 from jdistest.core.memory import require_memory
 from jdistest.core.points import Columns, read_columns
 from jdistest.kernels.coordinates import centred
-from jdistest.regression.events import Events, is_all, read_events
+from jdistest.regression.events import Events, is_all
 
 DEGREES = {"constant": 0, "linear": 1}
 SHAPES = {0: "is constant", 1: "is linear in {x}", 2: "is quadratic in {x}", 3: "is cubic in {x}"}
@@ -101,17 +101,10 @@ class KnownMean(PyTree):
         misses = xp.where(is_binary, 1 - rate, 1)
         variance = xp.where(are_counts, rate * misses, 1)
         sd = xp.sqrt(variance) if self.may_be_fitted else xp.ones_like(y)
-        events = read_events(
-            y,
-            mean,
-            variance,
-            (2 * misses - 1) / xp.sqrt(variance),
-            are_counts=are_counts,
-            is_binary=is_binary,
-            highest=xp.where(is_binary, 1.0, np.inf),
-            sd=sd,
-        )
+        bounds = xp.where(are_counts, 0.0, -np.inf), xp.where(is_binary, 1.0, np.inf)
+        events = Events.of(rate, 1.0, *bounds, sd)
         if not self.may_be_fitted:
+            events = events._replace(least_variance=events.least_variance * variance.mean(axis=-1))
             return Fit(mean, np.zeros((y.shape[-1], 1)), 0.0, self.valid, None, events)
 
         design, residuals = polynomial_design(x, 1), stop_gradient(y - mean)

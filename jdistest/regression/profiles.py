@@ -1,12 +1,13 @@
 """The residuals and the fitted departure in bins, along each column and over each named pair."""
 
+from typing import cast
+
 import numpy as np
 
 from jdistest.core.execution import AnyArray, matmul, segment_sum, xp
 from jdistest.core.loops import map_rows, only_if
 from jdistest.core.sorting import cummax
-from jdistest.kernels.views import Views
-from jdistest.regression.design import Covariates, Design, view_columns
+from jdistest.regression.design import Covariates, Design
 from jdistest.regression.projection import Responses
 
 N_BINS = 64
@@ -16,10 +17,11 @@ BAND_LEVEL = 0.05  # the chance that a right model's fit leaves its band
 
 def cells(x: Covariates, design: Design, response: Responses, named: AnyArray) -> AnyArray:
     """Over each named view's first and last column: the weight, and the residuals' sum."""
-    n, ends = len(x.points), np.array([(view[0], view[-1]) for view in view_columns(x)], np.int32)
+    n, listed = len(x.points), design.views.listed
+    ends = np.array([(view.columns[0], view.columns[-1]) for view in listed], np.int32)
 
     def totals(pair: AnyArray) -> AnyArray:
-        scale, unit = design.space.feature_scale[:n], response.unit / response.gain
+        scale, unit = design.space.gain[:n], response.unit / response.gain
         terms = scale**2, unit * scale * response.residuals[:n]
         first, second = _bins(xp.take(design.positions.T, pair, 0), N_CELLS)
         return xp.stack([segment_sum(each, first * N_CELLS + second, N_CELLS**2) for each in terms])
@@ -35,7 +37,7 @@ def binned_rows(x: Covariates, design: Design, response: Responses) -> dict[str,
     n, values = len(x.points), x.values.T
     if x.sees_the_fit:
         values = xp.vstack([values, response.null_fit[None]])
-    scale = design.space.feature_scale[:n]
+    scale = design.space.gain[:n]
     terms = xp.ones_like(scale), scale**2, scale * response.residuals[:n]
 
     def totals(positions: AnyArray, values: AnyArray) -> list[AnyArray]:
@@ -50,15 +52,16 @@ def binned_rows(x: Covariates, design: Design, response: Responses) -> dict[str,
     }
 
 
-def binned_directions(design: Design, views: Views) -> AnyArray:
+def binned_directions(design: Design) -> AnyArray:
     """``(columns, bins, directions)``: each direction's mean. An empty bin repeats the last."""
     n, places = len(design.positions), np.arange(N_BINS, dtype=np.int32)
-    bins = _bins(xp.asarray(design.positions, like=views.rows)[views.rows].T, N_BINS)
+    sample = cast(AnyArray, design.source)
+    bins = _bins(xp.asarray(design.positions, like=design.rows)[design.rows].T, N_BINS)
     bins = bins.astype(np.int32)
-    inside = (bins[:, None] == places[None, :, None]).astype(views.sample.dtype)
-    scale = xp.take(design.space.feature_scale, views.rows).astype(inside.dtype)
+    inside = (bins[:, None] == places[None, :, None]).astype(sample.dtype)
+    scale = xp.take(design.space.gain, design.rows).astype(inside.dtype)
     weight = (n / len(scale)) ** 0.5 * matmul(inside, scale**2)[..., None]
-    sums = matmul(inside, design.search.by_view(views.sample.T * scale[None])[0].swapaxes(1, 2))
+    sums = matmul(inside, design.views.directions_by_view(sample.T * scale[None])[0].swapaxes(1, 2))
     last = cummax(xp.where(weight > 0, places[None, :, None], 0), axis=1)
     last = xp.maximum(last, bins.min(axis=1)[:, None, None])
     return xp.take_along_axis(sums / xp.maximum(weight, 1e-20), last, axis=1)

@@ -1,19 +1,20 @@
 """What the regression test returns."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Float, Int
 
 from jdistest.core.execution import AnyArray, static, stop_gradient, xp
 from jdistest.core.numerics import pad
 from jdistest.core.results import LEVEL, TestResult, hidden, names_at, rejects
 from jdistest.kernels.spectrum import Spectrum
 from jdistest.regression.design import Design
-from jdistest.regression.findings import Findings, Names
+from jdistest.regression.findings import Misfit, Names
+from jdistest.regression.outcomes import Allowed, Assumed, Tested
+from jdistest.regression.predictions import calibration_sentences
 from jdistest.regression.projection import Responses
-from jdistest.regression.resampling import Assumed, Evidence, noise_variance
-from jdistest.regression.serial import memory
 
 FEW_CLUSTERS = 12  # with fewer, even a large departure is seldom found
 STRONG_AUTOCORRELATION = 0.4
@@ -68,10 +69,10 @@ class RegressionResult(TestResult):
     path_pvalues: jax.Array
     null_fit: jax.Array = hidden()
     residuals: jax.Array = hidden()
-    assumed: jax.Array = hidden()  # an ``Assumed``
+    assumed: Assumed = hidden()
     are_probabilities: jax.Array = hidden()  # whether ``null_fit`` gives the chances of 0/1 data
     are_counts: jax.Array = hidden()
-    findings: Findings | None = hidden(default=None)
+    findings: Misfit | None = hidden(default=None)
     names: Names = static(hidden=True, default=Names())
     ignored_noise_std: bool = static(hidden=True, default=False)
     tail_bound: bool = static(hidden=True, default=False)
@@ -79,7 +80,7 @@ class RegressionResult(TestResult):
     @property
     def dependence(self) -> Any:
         """What was allowed for: "independent", "serial" or "clustered"; lists for a batch."""
-        return names_at(("independent", "serial", "clustered", "serial"), self.assumed)
+        return names_at(("independent", "serial", "clustered", "serial"), self.assumed.allowed)
 
     @property
     def covariates(self) -> tuple[str, ...]:
@@ -101,12 +102,22 @@ class RegressionResult(TestResult):
                 "There is nothing to test: the null model can already fit every pattern in x that "
                 "the test looks for."
             )
-        return super().describe()
+        if self.rejects() or not rejects(np.asarray(self.independent_pvalue or 1), LEVEL):
+            return super().describe()
+        lead = (
+            "Two explanations fit the data: the noise is serially correlated, or it is not true "
+            f"that {self.hypothesis}."
+        )
+        return "\n".join([lead, *super().describe().split("\n")[1:]])
 
     def details(self) -> list[str]:
         lines = []
         if self.rejects():
-            lines += self.findings.sentences(self.names) if self.findings else []
+            if self.names.link == "natural":
+                are_risks = bool(self.are_probabilities)
+                lines = calibration_sentences(self.null_fit, self.residuals, are_risks)
+            if self.findings:
+                lines = self.findings.sentences(self.names, self.assumed.axis, lines)
             lines.append(
                 f"The misfit is {self.departure:.3g} in root mean square, beside a residual "
                 f"standard deviation of {self.residual_std:.3g}."
@@ -134,81 +145,91 @@ class RegressionResult(TestResult):
                     "With so few clusters the test has almost no power, so this says little."
                 )
             return lines
-        variance = ", and one variance for all of them" * bool(self.one_variance)
-        if self.assumed == Assumed.INDEPENDENT:
-            chance = max(STRONG_AUTOCORRELATION, AUTOCORRELATION_ERRORS / np.sqrt(len(self.fitted)))
-            is_belied = self.independent_pvalue is None and self.autocorrelation > chance
-            warning = (
-                f" Yet consecutive rows are autocorrelated (about {self.autocorrelation:.2f})."
-            )
-            return [f"Assumed: independent rows{variance}.{warning * bool(is_belied)}"]
-        reach = f"over up to {memory(len(self.fitted)):,} rows"
+        if self.assumed.allowed == Allowed.INDEPENDENT:
+            variance = ", and one variance for all of them" * bool(self.one_variance)
+            return [f"Assumed: independent rows{variance}.{self._doubt()}"]
+        reach = f"over up to {int(self.assumed.memory):,} steps"
         assumed = f"correlation {reach}, since neighbours in the table are alike"
-        if self.assumed == Assumed.SERIAL:
+        if self.assumed.allowed == Allowed.SERIAL:
             assumed = f"rows in a series, whose noise may be correlated {reach}"
         pvalue = np.asarray(self.independent_pvalue)
         independent = f"For independent rows, p would be {pvalue:.3g}."
         if rejects(pvalue, LEVEL) and not self.rejects():
             independent += ' If you know that they are, set dependence to "independent".'
-        return [f"Assumed: {assumed}{variance}.", independent]
+        return [f"Assumed: {assumed}.", independent]
+
+    def _doubt(self) -> str:
+        """What speaks against independent rows, if anything does."""
+        chance = max(STRONG_AUTOCORRELATION, AUTOCORRELATION_ERRORS / np.sqrt(len(self.fitted)))
+        if self.independent_pvalue is None and self.autocorrelation > chance:
+            return f" Yet consecutive rows are autocorrelated (about {self.autocorrelation:.2f})."
+        axis, pvalues = int(self.assumed.axis), self.covariate_pvalues
+        if axis < 0 or not rejects(self.pvalue if pvalues is None else pvalues[axis], LEVEL):
+            return ""
+        return (
+            f" If they were measured in the order of {self.names.column(axis).name}, slow noise "
+            "could also explain this; pass time= to allow for it."
+        )
 
     def _entries(self) -> dict[str, Any]:
         return super()._entries() | {"dependence": self.dependence, "covariates": self.covariates}
 
 
+class Descent(NamedTuple):
+    """What descent found along the leading view."""
+
+    statistic: Float[AnyArray, ""]  # in noise variances
+    total_weight: Float[AnyArray, ""]  # of its squared scores
+    total_squared_weight: Float[AnyArray, ""]
+    fit: Float[AnyArray, "rows"]  # to the standardised residuals
+    fitted_steps: Int[AnyArray, ""]
+    path_steps: Int[AnyArray, "steps"]
+    view: Int[AnyArray, ""] | int  # whose stopping times are reported
+
+
 def report(
-    design: Design,
-    response: Responses,
-    evidence: Evidence,
-    weighted_fit: AnyArray,
-    statistic: AnyArray,
-    z_score: AnyArray,
-    *,
-    fitted_steps: AnyArray,
-    path_steps: AnyArray,
-    column: AnyArray = 0,
+    design: Design, response: Responses, tested: Tested, assumed: Assumed, descent: Descent
 ) -> RegressionResult:
-    """One response's result. ``column`` is the view whose stopping times it gives."""
+    """One response's result."""
     residuals, unit, events = response.residuals, response.unit, response.events
-    to_y = unit / design.space.row_scale
-    if response.sd is not None:
-        to_y *= pad(response.sd, len(to_y))
-    fit = weighted_fit * to_y
+    to_y = unit if response.sd is None else unit * pad(response.sd, len(residuals))
+    fit = descent.fit * to_y
     if events is not None:
         bounds = (
             pad(bound - response.null_fit, len(fit)) for bound in (events.lowest, events.highest)
         )
         fit = xp.clip(fit, *bounds)
-    has_directions = (design.search.flat("eigenvalues") > 0).any()
+    has_directions = (design.views.eigenvalues > 0).any()
     testable = has_directions & ((residuals**2).sum() > 0)
-    to_statistic = unit * (noise_variance(design, response) / design.n) * unit
+    to_statistic = unit * (response.variance(design.dof) / design.n) * unit
     rules = {
-        f"{rule}_steps": xp.where(has_directions, xp.take(t, column), -1)
+        f"{rule}_steps": xp.where(has_directions, xp.take(t, descent.view), -1)
         for rule, t in design.rules.items()
     }
-    pvalue, independent = xp.where(testable, evidence.pvalue, 1), evidence.independent_pvalue
+    independent, variance = assumed.independent_pvalue, 2 * descent.total_squared_weight
     return RegressionResult(
-        statistic=statistic * to_statistic,
-        pvalue=pvalue,
-        null_quantiles=stop_gradient(evidence.null_quantiles * to_statistic),
+        statistic=descent.statistic * to_statistic,
+        pvalue=xp.where(testable, tested.pvalue, 1),
+        null_quantiles=stop_gradient(tested.null_quantiles * to_statistic),
         covariate_pvalues=None,
         independent_pvalue=None if independent is None else xp.where(testable, independent, 1),
-        one_variance=evidence.one_variance,
-        n_drawn=evidence.n_drawn,
-        n_clusters=evidence.n_clusters,
-        steps=xp.take(design.search.flat("steps"), evidence.leading),
+        one_variance=np.False_,
+        n_drawn=tested.n_drawn,
+        n_clusters=assumed.n_clusters,
+        steps=xp.take(design.views.steps, tested.leading),
         step_size=design.source.step_size if isinstance(design.source, Spectrum) else xp.ones(()),
-        z_score=z_score,
+        z_score=(descent.statistic - descent.total_weight)
+        / xp.sqrt(xp.where(variance > 0, variance, 1)),
         fitted=fit[: len(response.null_fit)],
-        fitted_steps=fitted_steps,
+        fitted_steps=descent.fitted_steps,
         departure=_root_mean_square(fit / unit, design.n) * unit,
         residual_std=_root_mean_square(residuals * (to_y / unit), design.dof) * unit,
-        autocorrelation=_autocorrelation(stop_gradient(residuals - weighted_fit), design.n),
-        path_steps=path_steps,
-        path_pvalues=xp.where(testable, evidence.marginals, 1),
+        autocorrelation=_autocorrelation(stop_gradient(residuals - descent.fit), design.n),
+        path_steps=descent.path_steps,
+        path_pvalues=xp.where(testable, tested.marginals, 1),
         null_fit=response.null_fit,
         residuals=response.raw_residuals,
-        assumed=evidence.assumed,
+        assumed=assumed,
         are_probabilities=response.is_whole & (events is not None and events.highest[0] == 1),
         are_counts=xp.asarray(events is not None and events.lowest[0] == 0),
         calibration="approximate",

@@ -11,8 +11,8 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from jdistest.core.execution import AnyArray, matmul
 from jdistest.core.numerics import as_float
-from jdistest.regression.dependence import LEAST_CLUSTERS
 from jdistest.regression.links import FAMILIES, LINKS
+from jdistest.regression.rows import LEAST_CLUSTERS
 from jdistest.simulate.scenarios import MAX_CELLS, Responses, Signal, unequal_sd
 
 FORGOTTEN = 1e-8  # what is left of a shock when a series' memory of it is cut off

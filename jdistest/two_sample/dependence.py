@@ -12,36 +12,28 @@ import jax.numpy as jnp
 import numpy as np
 
 from jdistest.core.checks import poison
-from jdistest.core.execution import (
-    AnyArray,
-    dispatch,
-    matmul,
-    on_accelerator,
-    to_numpy,
-    xp,
-)
-from jdistest.core.loops import fori_loop, map_batch, map_rows
-from jdistest.core.numerics import as_float, lookup, pad
+from jdistest.core.execution import AnyArray, dispatch, matmul, to_numpy, xp
+from jdistest.core.loops import map_batch, map_rows
+from jdistest.core.numerics import as_float, pad
+from jdistest.core.points import recentred
 from jdistest.core.residence import stays_on_device
-from jdistest.core.results import LEVEL, Departure, rejects
-from jdistest.core.samplers import random_words
+from jdistest.kernels.builder import smooth_views
 from jdistest.kernels.families import Kernel
 from jdistest.kernels.spectrum import Spectrum
-from jdistest.kernels.views import Family
-from jdistest.two_sample import measurements, search
+from jdistest.kernels.views import JOINT, KERNEL, PAIR, Family, View, Views
+from jdistest.search.engine import search
+from jdistest.search.findings import locate
+from jdistest.search.permutations import Rematchings, shuffled
+from jdistest.search.scale import Moments
+from jdistest.two_sample import kernel_views, measurements
 from jdistest.two_sample.obstacles import constant_side, too_few
-from jdistest.two_sample.regions import (
-    Intervals,
-    MeasuredResult,
-    Regions,
-    conclude,
-    extremes,
-    strongest,
-)
+from jdistest.two_sample.regions import Intervals, MeasuredResult, Regions, conclude, extremes
 
-PAIR = Departure("pair_of_columns", "{0} and {1} depend on each other")
-JOINT = Departure("all_columns", "the dependence shows in all columns taken together")
-KERNEL = Departure("kernel", "the kernels see a dependence")
+WORDINGS = {
+    PAIR: "{0} and {1} depend on each other",
+    JOINT: "the dependence shows in all columns taken together",
+    KERNEL: "the kernels see a dependence",
+}
 SHARES = {PAIR: 0.6, JOINT: 0.4, KERNEL: 1.0}
 MAX_BLOCKS = 48
 WIDTH, MAX_WIDTH = 16, 64  # directions of a column, and of a factor with many levels
@@ -71,13 +63,9 @@ def relate(x: Any, y: Any, kernel: Any, key: jax.Array, n_resamples: int) -> Mea
     kernels = list(kernel) if isinstance(kernel, tuple | list) else [kernel, kernel]
     if len(kernels) != 2:
         raise ValueError(f"kernel has {len(kernels)} entries; give one kernel, or x's and y's.")
-    origins: tuple[float, ...] = ()
     for side, given in enumerate(kernels):
-        origin = (0.0,) * len(tables[side].columns)
-        if given is None:
-            (tables[side],), origin = measurements.recentred(tables[side])
-        kernels[side] = search.read_user_kernel(given, tables[side].values)
-        origins += origin
+        tables[side] = recentred(tables[side])[0] if given is None else tables[side]
+        kernels[side] = kernel_views.read_user_kernel(given, tables[side].values)
     columns = tables[0].columns + tables[1].columns
     if len({each.name for each in columns}) < len(columns):
         named = zip("xy", tables, strict=True)
@@ -86,7 +74,6 @@ def relate(x: Any, y: Any, kernel: Any, key: jax.Array, n_resamples: int) -> Mea
     sides, valid = measurements.broadcast(tables, "x and y")
     return _test(key, sides, valid, kernels, levels, n_resamples).named(
         columns,
-        origins,
         method="Independence test",
         hypothesis="the two variables are independent",
         obstacle=constant_side(sides, "xy") or too_few(math.factorial(min(n, 20))),
@@ -104,7 +91,7 @@ def _test(
 ) -> MeasuredResult:
     n, (dx, dy) = sides[0].shape[-2], map(len, levels)
     size = -(-n // MAX_BLOCKS)
-    order = search.shuffled(key, n, 1)
+    order = shuffled(key, n, 1)
 
     def one(sides: list[AnyArray]) -> MeasuredResult:
         products = _products(sides, kernels, levels)
@@ -112,19 +99,17 @@ def _test(
             *(_multiply(*pair, SHARES[kind], order, size) for kind, pair in products.items()),
             strict=True,
         )
-        terms, scale = xp.concatenate(tables, axis=-1), search.Scale.of([*families], [*moments])
-        evidence = scale.evidence(scale.statistics(xp.trace(terms)) + xp.concatenate(turns))
-        sizes = tuple(len(family.shares) for family in families)
+        listed = [View(PAIR, (i, dx + j)) for i in range(dx) for j in range(dy) if PAIR in products]
+        listed += [View(kind, tuple(range(dx + dy))) for kind in products if kind != PAIR]
+        views, terms = Views(families, tuple(listed)), xp.concatenate(tables, axis=-1)
+        observed = xp.trace(terms) - xp.concatenate(turns)
         terms = pad(pad(terms, MAX_BLOCKS + 1, axis=0), MAX_BLOCKS + 1, axis=1)
-        by_view, calibrated = Rematchings(terms, scale, evidence, sizes, n // size).test(
-            key, n_resamples
-        )
+        scheme = Rematchings(terms, Moments.joined([*moments]), n // size, views.width)
+        evidence = search(key, views, scheme.scores(observed[:, None]), scheme, n_resamples)
 
-        is_seen = PAIR in products or dx * dy == 1
-        shape = (dx, dy) if is_seen else (1, 1)
-        rows, columns = xp.divmod(top := strongest(evidence[: math.prod(shape)]), dy)
-        by_pair = by_view[: math.prod(shape)].reshape(shape)
-        by_column = xp.concatenate([by_pair.min(axis=1), by_pair.min(axis=0)])
+        strengths, is_seen = views.best_by_view(evidence.strengths), len(listed[0].columns) == 2
+        found = locate(views, strengths, evidence.pvalues.by_view, (listed[0].kind,), dx + dy)
+        first, second = found.columns.T
 
         def regions(*pair: AnyArray) -> AnyArray:
             intervals = (
@@ -133,28 +118,29 @@ def _test(
             )
             return extremes(*intervals)
 
-        named = rejects(by_view[top], LEVEL) & is_seen
+        named, bounds = found.are_significant & is_seen, map_rows(regions, first, second - dx)
         return conclude(
-            calibrated,
-            search.best_by_kind(evidence, sizes),
-            tuple(products),
+            views,
+            evidence,
+            WORDINGS,
             n_resamples,
-            explanation=Regions.of(rows, dx + columns, named, map_rows(regions, rows, columns)),
-            column_pvalues=by_column if is_seen else None,
-            leading_columns=xp.stack([rows[0], dx + columns[0]]).astype(np.int32),
+            explanation=Regions.of(first, second, named, bounds),
+            column_pvalues=found.column_pvalues if is_seen else None,
+            leading_columns=found.columns[0],
+            is_paired=True,
         )
 
-    cells = max(16 * n * (dx + dy) + n_resamples, search.LEAST_CELLS)
+    cells = max(16 * n * (dx + dy) + n_resamples, measurements.LEAST_CELLS)
     return poison(map_batch(one, sides, valid.shape, cells), valid)
 
 
 def _products(
     sides: list[AnyArray], kernels: list[Kernel | None], levels: tuple[tuple[int, ...], ...]
-) -> dict[Departure, tuple[Part, Part]]:
+) -> dict[str, tuple[Part, Part]]:
     """Each column with each column, and all with all; or just the user's kernels."""
     counts = [len(each) for each in levels]
     most = [
-        min(max(WIDTH, *each), MAX_WIDTH) if len(each) <= search.MAX_DETAILED else 2
+        min(max(WIDTH, *each), MAX_WIDTH) if len(each) <= measurements.MAX_DETAILED else 2
         for each in levels
     ]
     widths, n_pairs = _affordable(most, counts), math.prod(counts)
@@ -171,7 +157,7 @@ def _products(
         def columns(width: int) -> Part:
             def some(at: slice) -> tuple[Family, AnyArray]:
                 places = None if position is None else position[:, at]
-                family, rows = search.column_view(places, score[:, at], is_factor[at], width)
+                family, rows = smooth_views(places, score[:, at], is_factor[at], width)
                 return family, rows.astype(score.dtype)
 
             return Part(*measurements.by_columns(some, len(score) * width, counts[side]))
@@ -196,7 +182,7 @@ def _affordable(widths: list[int], counts: list[int]) -> list[int]:
 
 
 def _of_kernel(kernel: Kernel | None, values: AnyArray, rank: int) -> Part:
-    family, spectrum = search.kernel_view(kernel, values, rank, dense_rows=rank)
+    family, spectrum = kernel_views.kernel_view(kernel, values, rank, dense_rows=rank)
     rows = to_numpy(_rows(spectrum.directions, len(spectrum.eigenvalues)))[None, : len(values)]
     return Part(family, rows, spectrum._replace(directions=None))
 
@@ -208,37 +194,37 @@ def _rows(directions: Any, rank: int) -> jax.Array:
 
 def _multiply(
     left: Part, right: Part, share: float, order: AnyArray, size: int
-) -> tuple[Family, AnyArray, AnyArray, AnyArray]:
-    """The views' products, their moments, each pair of blocks' share of their scores, and zeros
-    that complete the statistics' derivative."""
+) -> tuple[Family, Moments, AnyArray, AnyArray]:
+    """The views' products, their moments, each pair of blocks' terms in their scores, and zeros
+    that complete those terms' derivative."""
     n = len(order)
 
     def product(first: AnyArray, second: AnyArray) -> AnyArray:
         return xp.kron(as_float(first), as_float(second))
 
-    fields = zip(left.family[:3], right.family[:3], strict=True)
+    eigenvalues, weights, shares = map(product, left.family[:3], right.family[:3])
     steps = xp.kron(left.family.steps, xp.ones_like(right.family.steps))
-    family = search.with_share(Family(*(product(*pair) for pair in fields), steps), share)  # type: ignore[call-arg]
-    own = (search.moments(part.family, n) for part in (left, right))
-    moments = xp.stack([product(*pair) for pair in zip(*own, strict=True)])
+    family = Family(eigenvalues, weights, shares, steps).with_share(share)
+    own = (Moments.of(part.family, n - 1.0) for part in (left, right))
+    moments = Moments(*map(product, *own))
 
     table = _meetings(left.rows, right.rows, order, size) * (n - 1) ** 0.5
-    turns = xp.zeros(family.shares.size, table.dtype)
+    none, turns = (xp.zeros(each, table.dtype) for each in (table.shape[-1], family.shares.size))
     if left.spectrum is None and right.spectrum is None:
         kurtosis = product(_kurtosis(left.rows), _kurtosis(right.rows)) / n
-        return family, moments, table * search.damping(kurtosis).reshape(1, 1, -1), turns
+        return family, moments, table * measurements.damping(kurtosis).reshape(1, 1, -1), none
 
     scores = xp.trace(table).reshape(left.rows.shape[-1], -1)
     for axis, (part, partner) in enumerate([(right, left), (left, right)]):
         if part.spectrum is not None and part.spectrum.drift is not None:
-            each = search.turning(part.spectrum, scores.swapaxes(0, axis))
+            each = kernel_views.turning(part.spectrum, scores.swapaxes(0, axis))
             turns += matmul(partner.family.weights[0], each).swapaxes(0, axis).ravel()
     diagonals = (
-        search.diagonal(part.family, part.spectrum, part.rows[0]) for part in (left, right)
+        kernel_views.diagonal(part.family, part.spectrum, part.rows[0]) for part in (left, right)
     )
     first, second = (as_float(each - each.mean(axis=0, keepdims=True))[None] for each in diagonals)
     own_pairs = _meetings(first, second, order, size) * (n - 1)
-    return family, moments, xp.concatenate([table, own_pairs], axis=-1), turns
+    return family, moments, xp.concatenate([table, own_pairs], axis=-1), xp.append(none, turns)
 
 
 def _meetings(left: AnyArray, right: AnyArray, order: AnyArray, size: int) -> AnyArray:
@@ -262,26 +248,5 @@ def _meetings(left: AnyArray, right: AnyArray, order: AnyArray, size: int) -> An
 
 def _kurtosis(rows: AnyArray) -> AnyArray:
     return measurements.by_columns(
-        lambda at: search.excess_kurtosis(as_float(rows[at]), 1), rows.shape[1], len(rows)
+        lambda at: measurements.excess_kurtosis(as_float(rows[at]), 1), rows.shape[1], len(rows)
     )
-
-
-class Rematchings(search.Permutations):
-    """``terms`` has an entry for each block of x and block of y, which are matched at random."""
-
-    n_moving: AnyArray
-
-    def draw_scores(self, key: jax.Array) -> jax.Array:
-        terms, place = jnp.asarray(self.terms), jnp.arange(len(self.terms), dtype=np.uint32)
-        # Each block goes to the rank of its random word. Counting is quicker than so short a sort.
-        words = random_words(key, place.shape)[0] >> 1
-        words = jnp.where(place < jnp.uint32(self.n_moving), words, np.uint32(2**31) + place)
-        earlier = (words[None] == words[:, None]) & (place[None] < place[:, None])
-        partner = ((words[None] < words[:, None]) | earlier).sum(axis=1, dtype=np.int32)
-        if on_accelerator():  # where the look-ups fuse with their sum
-            return terms[place.astype(np.int32), partner].sum(axis=0)
-
-        def add(block: jax.Array, total: jax.Array) -> jax.Array:
-            return total + lookup(terms[block], partner[block])
-
-        return fori_loop(0, len(terms), add, jnp.zeros_like(terms[0, 0]))

@@ -18,7 +18,9 @@ from jdistest.kernels.basis import positions_and_scores
 LEAST_ROWS = 3
 CHUNK_CELLS = 2**21  # columns are worked on a few at a time
 HUGE_CELLS = 2**26  # so many scores are kept in 16 bits; any rounding gives a valid test
-FAR = 1000  # ranges from zero, beyond which float32 would blur a column
+MAX_DETAILED = 64  # columns; of more, each shows only its location and spread
+# A data set fills a CPU's block: batched factorisations, run side by side, can deadlock its pool.
+LEAST_CELLS = 2**18
 
 
 class Frame(Protocol):
@@ -105,19 +107,6 @@ def require_rows(count: int, names: str) -> None:
         raise ValueError(f"{names} have {count} rows; at least {LEAST_ROWS} are needed.")
 
 
-def recentred(*tables: Columns) -> tuple[list[Columns], tuple[float, ...]]:
-    """Tables with the same columns, less the origin of those that lie far from zero."""
-    known = [each.values for each in tables if isinstance(each.values, np.ndarray)]
-    origin = np.zeros(len(tables[0].columns))
-    if len(known) == len(tables):
-        low = np.min([each.min(axis=tuple(range(each.ndim - 1))) for each in known], axis=0)
-        high = np.max([each.max(axis=tuple(range(each.ndim - 1))) for each in known], axis=0)
-        origin = np.where((high > low) & (abs(low) / FAR > high - low), low, origin)
-    if origin.any():
-        tables = tuple(each._replace(values=each.values - origin) for each in tables)
-    return list(tables), tuple(origin.tolist())
-
-
 def by_columns(function: Callable[[slice], Any], n_rows: int, n_columns: int) -> Any:
     """``function`` of a few columns at a time, with its arrays joined along their first axis."""
     step = max(1, CHUNK_CELLS // n_rows)
@@ -129,6 +118,16 @@ def row_sums(function: Callable[[AnyArray, slice], AnyArray], table: AnyArray) -
     """The total of ``function(some columns, which)``, which gives a number for each row."""
     parts = by_columns(lambda at: function(table[:, at].astype(float), at)[None], *table.shape)
     return parts.sum(axis=0)
+
+
+def excess_kurtosis(directions: AnyArray, axis: int) -> AnyArray:
+    """Of directions of unit length. It is large if a few rows make one, as at a rare level."""
+    return xp.maximum(directions.shape[axis] * xp.square(xp.square(directions)).sum(axis) - 3, 0)
+
+
+def damping(kurtosis: AnyArray) -> AnyArray:
+    """A factor for scores with this excess kurtosis, whose tails would drown all the others."""
+    return (1 + kurtosis) ** -0.25
 
 
 def coordinates(

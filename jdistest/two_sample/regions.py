@@ -1,5 +1,6 @@
 """The result of a test on measurements: which columns carry the evidence, and at which values."""
 
+import re
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -12,9 +13,6 @@ from jdistest.core.numerics import as_float, spaced
 from jdistest.core.points import Column
 from jdistest.core.results import (
     LEVEL,
-    N_NAMED,
-    Calibrated,
-    Departure,
     Explanation,
     JointResult,
     Symbols,
@@ -22,6 +20,9 @@ from jdistest.core.results import (
     rejects,
     seen_and_expected,
 )
+from jdistest.kernels.views import Views
+from jdistest.search.engine import Evidence
+from jdistest.search.findings import range_text, value_text
 
 MAX_LISTED = 8  # columns in a sentence
 
@@ -84,7 +85,6 @@ class Regions(Explanation):
     partners: jax.Array
     bounds: dict[str, jax.Array]  # of each kind, (..., k, 4): the column's, then its partner's
     columns: tuple[Column, ...] = static(default=(), hidden=True)
-    origins: tuple[float, ...] = static(default=(), hidden=True)  # from which bounds are measured
 
     @classmethod
     def of(cls, columns: AnyArray, partners: AnyArray, named: AnyArray, found: AnyArray) -> Self:
@@ -125,22 +125,14 @@ class Regions(Explanation):
         return found
 
     def _span(self, place: int, low: float, high: float) -> tuple[str, str, list[Any]]:
-        column, origin = self.columns[place], self.origins[place]
-        ends: list[Any] = [float(low + origin), float(high + origin)]
+        column, ends = self.columns[place], (float(low), float(high))
+        words = range_text(low, high, column, high - low)
+        bounds: list[Any] = [end + column.origin for end in ends]
         if column.levels:
-            words = ends = [column.levels[end] for end in ends]
+            bounds = [column.levels[end] for end in ends]
         elif column.is_date:
-            unit = "D" if high - low > 10 or not any(end % 1 for end in ends) else "s"
-            times = (np.datetime64(round(end * 86_400), "s") for end in ends)
-            words = ends = [str(time.astype(f"datetime64[{unit}]")) for time in times]
-        else:
-            size, width = max(map(abs, ends)), (high - low) or 1e-3 * (abs(low) or 1)
-            digits = 3 + int(np.log10(max(size / width, 1)))
-            words = [
-                np.format_float_positional(x, digits, fractional=False, trim="-") for x in ends
-            ]
-        span = f"= {words[0]}" if low == high else f"from {words[0]} to {words[1]}"
-        return f"{column.name} {span}", column.name, ends
+            bounds = [value_text(end, column, high - low) for end in ends]
+        return f"{column.name} {re.sub('^at ', '= ', words)}", column.name, bounds
 
     def sentences(self, rejected: bool = True) -> list[str]:
         subject = "There are" if self.partners[0] >= 0 else "The first sample has"
@@ -169,10 +161,11 @@ class MeasuredResult(JointResult):
     column_pvalues: jax.Array | None
     columns: tuple[str, ...] = static(default=())
     leading_columns: jax.Array = hidden()  # the two that show the most, for wording and plots
+    is_paired: bool = static(default=False, hidden=True)  # its columns are x's and y's
 
-    def named(self, columns: tuple[Column, ...], origins: tuple[float, ...], **words: Any) -> Self:
+    def named(self, columns: tuple[Column, ...], **words: Any) -> Self:
         """Attach words and names. Do it outside ``jit``, where new ones compile nothing."""
-        regions = replace(self.explanation, columns=columns, origins=origins)
+        regions = replace(self.explanation, columns=columns)
         names = tuple(each.name for each in columns)
         return replace(self, explanation=regions, columns=names, **words)
 
@@ -181,7 +174,7 @@ class MeasuredResult(JointResult):
             return []
         pair = (self.columns[place] for place in self.leading_columns)
         lines = [self.finding().format(*pair)]
-        if self.column_pvalues is not None and len(self.columns) > 1 + self._is_paired():
+        if self.column_pvalues is not None and len(self.columns) > 1 + self.is_paired:
             pvalues = np.asarray(self.column_pvalues)
             order = [j for j in np.argsort(pvalues, stable=True) if rejects(pvalues[j], LEVEL)]
             listed = [f"{self.columns[j]} (p = {pvalues[j]:.2g})" for j in order[:MAX_LISTED]]
@@ -189,9 +182,6 @@ class MeasuredResult(JointResult):
             listing = ", ".join(listed) or "none by itself"
             lines.append(f"Columns that show it, adjusted for the search: {listing}.")
         return lines + self.explanation.sentences()
-
-    def _is_paired(self) -> bool:
-        return self.method.startswith("Independence")
 
     def _entries(self) -> dict[str, Any]:
         entries = super()._entries()
@@ -201,19 +191,24 @@ class MeasuredResult(JointResult):
         return entries
 
 
-def strongest(evidence: AnyArray) -> AnyArray:
-    """The few views whose regions are named."""
-    return xp.argsort(-stop_gradient(evidence), stable=True)[:N_NAMED]
-
-
 def conclude(
-    found: Calibrated,
-    evidence: AnyArray,
-    departures: tuple[Departure, ...],
-    n_resamples: int,
-    **fields: Any,
+    views: Views, evidence: Evidence, wordings: dict[str, str], n_resamples: int, **fields: Any
 ) -> MeasuredResult:
-    """The result, which is invalid unless every view's ``evidence`` is finite."""
-    result = MeasuredResult.of(found, departures, n_resamples=n_resamples, **fields)
-    is_finite = xp.isfinite(evidence).all()
-    return poison(replace(result, valid=is_finite), is_finite)
+    """The result, which is invalid unless every view's strength is finite. Its statistic is
+    roughly minus the log of p, and positive."""
+    by_kind, found = views.best_by_kind(views.best_by_view(evidence.strengths)), evidence.pvalues
+    result = MeasuredResult(
+        valid=xp.isfinite(by_kind).all(),
+        statistic=as_float(xp.logaddexp(0, by_kind.max())),
+        pvalue=found.pvalue,
+        null_quantiles=xp.logaddexp(0, found.null_quantiles),
+        departure=by_kind.argmax().astype(np.int32),
+        marginal_pvalues=found.by_kind,
+        departures=tuple(views.kinds),
+        wordings=tuple(wordings[kind] for kind in views.kinds),
+        n_resamples=n_resamples,
+        n_drawn=found.n_drawn,
+        calibration="exact",
+        **fields,
+    )
+    return poison(result, result.valid)

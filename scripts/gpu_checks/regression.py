@@ -35,7 +35,7 @@ def accuracies() -> Iterator[Accuracy]:
 
     clear = y + 0.3 * np.cos(7 * x)  # so that every resample is drawn
     found = float(jd.regression_test(x, clear, key=0, **options).pvalue)
-    expected = reference.bootstrap_pvalue(gram, design, clear, [200], rng, 49_999)
+    expected = reference.bootstrap_pvalue(gram, design, x, clear, [200], rng, 49_999)
     yield Accuracy("regression_test bootstrap p-value", abs(found - expected), 0.003)
 
     counts = rng.poisson(np.exp(1 + x))

@@ -81,14 +81,45 @@ def gaussian_pvalue(gram, design, y, steps, noise_std=None):
     return chisquare_tail(np.linalg.eigvalsh(form - observed / (y @ maker @ y) * maker), 0)
 
 
-def bootstrap_pvalue(gram, design, y, path, rng, n_resamples):
-    """The least p-value along the path, calibrated by ranks, from refitted sign flips."""
-    maker = residual_maker(design)
-    flipped = (maker @ y / np.diag(maker)) * rng.choice([-1, 1], (n_resamples, len(y)))
-    pool = np.vstack([y, flipped]) @ maker
-    shares = [((pool @ smoother(gram, design, t).T) ** 2).sum(1) / (pool**2).sum(1) for t in path]
-    best = np.argsort(np.argsort(shares), axis=1).max(axis=0)
+def studentised_pvalue(gram, design, pool, own, path, groups=None, least=0.0, gain=None):
+    """The least p-value along the path, calibrated by ranks. The first row of ``pool`` is the data
+    and the others are resamples; ``own`` has the noise from which each one's variances come."""
+    n, maker = len(gram), residual_maker(design)
+    dof, gain = np.trace(maker), np.ones(n) if gain is None else gain
+    share = 0.25 + 0.75 * (35**2 / (35**2 + dof**2) if groups is None else 0)
+    eigenvalues, vectors = np.linalg.eigh(maker @ gram @ maker / np.trace(gram))
+    members = np.eye(n) if groups is None else groups[:, None] == np.unique(groups)
+    variances = sum(((own * member) @ vectors) ** 2 for member in members.T)
+    left = ((pool @ maker) ** 2).sum(axis=1) / (pool**2).sum(axis=1)
+    pooled = np.average(pool**2, axis=1, weights=gain**2) * left * n / dof
+    variances = (1 - share) * variances + share * np.maximum(pooled, least)[:, None]
+    squares = (pool @ vectors) ** 2 / variances
+    statistics = [squares @ (1 - (1 - eigenvalues.clip(0)) ** t) ** 2 for t in path]
+    best = np.argsort(np.argsort(statistics), axis=1).max(axis=0)
     return np.mean(best >= best[0])
+
+
+def tilted(rng, noise, n_resamples):
+    """Multipliers of mean zero that are 1 where a resample draws the sign that the noise had."""
+    chance = ((noise > 0).sum() + 0.5) / (len(noise) + 1)
+    return ((rng.random((n_resamples, len(noise))) < chance) - chance) / ((noise > 0) - chance)
+
+
+def bootstrap_pvalue(gram, design, x, y, path, rng, n_resamples):
+    """For one covariate that is about evenly spread."""
+    n, dof = len(y), len(y) - design.shape[1]
+    residuals, weights = residual_maker(design) @ y, np.ones(n)
+    for _ in range(3):
+        maker = residual_maker(design * weights[:, None] ** 0.5)
+        left, spare = maker @ (y * weights**0.5) / weights**0.5, np.diag(maker)
+        squares = left**2 / spare
+        weights = np.exp(-np.polyfit(x, np.log(squares + 1e-4 * squares.mean()), 1)[0] * x)
+    own, few = left / spare * (dof / n) ** 0.5, 35**2 / (35**2 + dof**2)
+    smooth = np.mean(own**2 * weights) / weights
+    drawn = (1 - few) ** 0.5 * own * tilted(rng, own, n_resamples)
+    drawn += (few * smooth * 6) ** 0.5 * rng.triangular(-1, 0, 1, drawn.shape)
+    pool, own = (np.vstack([first, drawn]) for first in (residuals, own))
+    return studentised_pvalue(gram, design, pool, own, path)
 
 
 def poster_test(x, y, bandwidth):
@@ -124,10 +155,11 @@ def glm_departure(gram, design, y, mean, variance, slope, steps):
 def bernoulli_pvalue(gram, design, y, chances, steps, rng, n_resamples):
     """One step's p-value for a logistic model, among new responses drawn from its fit."""
     sd = np.sqrt(chances * (1 - chances))
-    matrix = smoother(gram * np.outer(sd, sd), design * sd[:, None], steps)
-    pool = np.vstack([y, rng.random((n_resamples, len(y))) < chances])
-    statistics = (((pool - chances) / sd @ matrix.T) ** 2).sum(axis=1)
-    return np.mean(statistics >= statistics[0])
+    gram, design = gram * np.outer(sd, sd), design * sd[:, None]
+    own = (np.vstack([y, rng.random((n_resamples, len(y))) < chances]) - chances) / sd
+    own /= np.sqrt(np.diag(residual_maker(design)))
+    pool = np.vstack([(y - chances) / sd, own[1:]])
+    return studentised_pvalue(gram, design, pool, own, [steps], least=1.0, gain=sd)
 
 
 def cluster_pvalue(gram, design, y, groups, steps, rng, n_resamples):
@@ -136,8 +168,7 @@ def cluster_pvalue(gram, design, y, groups, steps, rng, n_resamples):
 
     maker = residual_maker(design)
     blocks = np.where(groups[:, None] == groups[None], maker, 0)
-    residuals = np.linalg.solve(sqrtm(blocks).real, maker @ y)
-    signs = rng.choice([-1, 1], (n_resamples, groups.max() + 1))[:, groups]
-    pool = np.vstack([y, residuals * signs]) @ maker
-    shares = ((pool @ smoother(gram, design, steps).T) ** 2).sum(axis=1) / (pool**2).sum(axis=1)
-    return np.mean(shares >= shares[0])
+    own = np.linalg.solve(sqrtm(blocks).real, maker @ y)
+    drawn = own * tilted(rng, np.bincount(groups, own), n_resamples)[:, groups]
+    pool, own = (np.vstack([first, drawn]) for first in (maker @ y, own))
+    return studentised_pvalue(gram, design, pool, own, [steps], groups)

@@ -8,7 +8,7 @@ from scipy.special import expit, ndtr
 
 import jdistest as jd
 from tests.reference import regression as reference
-from tests.regression import DOSES, by_powers, quick_jit
+from tests.regression import DOSES, by_powers, mean_pvalue, quick_jit
 
 N = 200
 X = np.random.default_rng(0).uniform(-1, 1, N)
@@ -70,7 +70,8 @@ def test_one_step_on_a_logistic_model_matches_the_reference(rng):
     np.testing.assert_allclose(result.fitted, fit, atol=0.03 * abs(fit).max())
     expected = reference.bernoulli_pvalue(gram, DESIGN, y, chances, 100, rng, 9999)
     assert 0.02 < expected < 0.9
-    assert result.pvalue == pytest.approx(expected, abs=0.03)
+    found = mean_pvalue(X, y, null=jd.GLM("binomial"), kernel=KERNEL, stop=100)
+    assert found == pytest.approx(expected, abs=0.03)
 
 
 def test_a_design_may_have_factors_and_redundant_columns(rng):

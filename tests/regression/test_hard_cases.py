@@ -12,7 +12,7 @@ from scipy.special import expit
 
 import jdistest as jd
 from tests.reference import regression as reference
-from tests.regression import DOSES, by_powers, quick_jit
+from tests.regression import DOSES, by_powers, mean_pvalue, quick_jit
 
 pytestmark = pytest.mark.optimised
 
@@ -60,7 +60,6 @@ def test_correlated_noise_is_no_trend(rng, n, root, slope, null):
     assert np.mean(pvalues(t, responses[:30], null, dependence="independent") <= 0.05) > 0.12
 
 
-@pytest.mark.usefixtures("every_resample")
 def test_dates_give_the_order_of_shuffled_rows(rng):
     table = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=150)})
     table["y"] = lfilter([1], [1, -0.6], rng.normal(size=150))
@@ -127,16 +126,14 @@ def test_clusters_hold_the_level_once_named(rng, sizes):
     assert np.mean(pvalues(x, responses[:20] + 5 * x, groups=labels) <= 0.05) > 0.7
 
 
-@pytest.mark.usefixtures("every_resample")
 def test_one_step_among_clusters_matches_the_reference(rng):
     groups, x = np.arange(90) % 15, rng.random(90)
     y = 0.4 * np.cos(7 * x) + rng.normal(size=15)[groups] + rng.normal(size=90)
-    options = {"null": "linear", "kernel": jd.kernels.Matern(0.5), "stop": 100, "key": 0}
+    options = {"null": "linear", "kernel": jd.kernels.Matern(0.5), "stop": 100}
     gram, design = reference.matern_gram(x, 0.5, 1.5), np.vander(x, 2)
     expected = reference.cluster_pvalue(gram, design, y, groups, 100, rng, 9999)
     assert 0.02 < expected < 0.9
-    found = jd.regression_test(x, y, groups=groups, **options)
-    assert found.pvalue == pytest.approx(expected, abs=0.025)
+    assert mean_pvalue(x, y, groups=groups, **options) == pytest.approx(expected, abs=0.025)
 
 
 @pytest.mark.parametrize("family", [sm.families.Binomial, sm.families.Poisson])

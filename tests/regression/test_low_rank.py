@@ -3,12 +3,11 @@ import numpy as np
 import pytest
 
 import jdistest as jd
-from tests.regression import quick_jit
+from tests.regression import mean_pvalue, quick_jit
 
 EXACT = {"null": "linear", "stop": 3000, "calibration": "gaussian"}
 
 
-@pytest.mark.usefixtures("every_resample")
 @pytest.mark.parametrize(
     "draw",
     [
@@ -26,8 +25,8 @@ def test_low_rank_agrees_with_the_exact_kernel(rng, precision, draw):
     assert low.pvalue == pytest.approx(float(exact.pvalue), rel=0.05)
     assert np.std(np.asarray(low.fitted) - np.asarray(exact.fitted)) < 0.05 * exact.departure
     if precision is np.float32:  # the resampling is compiled for each precision
-        exact, low = (jd.regression_test(x, y, null="linear", rank=r, key=0) for r in [600, 256])
-        assert low.pvalue == pytest.approx(float(exact.pvalue), abs=0.04)
+        exact, low = (mean_pvalue(x, y, null="linear", rank=rank, keys=8) for rank in [600, 256])
+        assert low == pytest.approx(exact, abs=0.04)
 
 
 def test_many_rows_give_the_same_answer_in_any_order_or_units(rng):
@@ -81,7 +80,6 @@ def test_a_traced_low_rank_design_gives_the_same_answer(rng):
     assert quick_jit(run)(x, y) == pytest.approx(float(run(x, y)), abs=2e-3)
 
 
-@pytest.mark.usefixtures("every_resample")
 @pytest.mark.parametrize("d", [1, 2])
 @pytest.mark.exhaustive
 def test_one_key_gives_one_pvalue_with_or_without_jit(rng, d):

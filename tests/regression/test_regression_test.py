@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 import jdistest as jd
 from jdistest.core import execution, residence
-from jdistest.regression import kernel_test, on_device
+from jdistest.regression import inputs
 from tests.reference import regression as reference
-from tests.regression import quick_jit
+from tests.regression import mean_pvalue, quick_jit
 
 DATA = Path(__file__).parents[2] / "examples" / "data"
 KERNEL = jd.kernels.Matern(0.5)
@@ -64,15 +64,15 @@ def test_the_normal_rule_matches_the_reference(data, precision):
     assert early.steps == reference.stopping_time(eigenvalues, "estimation")
 
 
-@pytest.mark.usefixtures("every_resample")
 @pytest.mark.parametrize("stop", ["adaptive", 100])
 def test_the_bootstrap_matches_the_reference(data, rng, precision, stop):
     x, y = data
     result = jd.regression_test(x, y, null="linear", kernel=KERNEL, stop=stop, key=0)
     gram, path = reference.matern_gram(x, 0.5, 1.5), np.unique(result.path_steps)
-    expected = reference.bootstrap_pvalue(gram, np.vander(x, 2), y, path, rng, 9999)
+    expected = reference.bootstrap_pvalue(gram, np.vander(x, 2), x, y, path, rng, 9999)
     assert 0.02 < expected < 0.8
-    assert result.pvalue == pytest.approx(expected, abs=0.025)
+    found = mean_pvalue(x, y, null="linear", kernel=KERNEL, stop=stop)
+    assert found == pytest.approx(expected, abs=0.025)
     assert result.pvalue >= result.path_pvalues.min() - 1e-6
     above = np.mean(np.asarray(result.null_quantiles) >= float(result.statistic))
     assert above == pytest.approx(float(result.pvalue), abs=0.01)
@@ -289,14 +289,20 @@ def test_traced_bad_input_is_flagged(data):
 def test_on_an_accelerator_device_arrays_stay_there(data, monkeypatch):
     x, y = data
     expected = jd.regression_test(x, y, n_resamples=99, key=0)
-    seen, read = [], kernel_test._read_y
+    seen = []
     monkeypatch.setattr(execution, "default_device", lambda: SimpleNamespace(platform="gpu"))
-    for module in (residence, on_device):
+    for module in (residence, inputs):
         monkeypatch.setattr(module, "LARGE", len(y))
-    monkeypatch.setattr(kernel_test, "_read_y", lambda y, n: seen.append(y) or read(y, n))
+
+    class Watched(jd.LinearModel):
+        def linearise(self, x, y):
+            seen.append(y)
+            return super().linearise(x, y)
+
+    null = Watched(jax.numpy.ones((len(y), 1)))
     y = jax.device_put(y)
     for pair in [(x, y), (1.7e9 + x, y)]:  # float32 cannot hold the second x
-        found = jd.regression_test(*pair, n_resamples=99, key=0)
+        found = jd.regression_test(*pair, null=null, n_resamples=99, key=0)
         assert found.pvalue == pytest.approx(float(expected.pvalue))
         np.testing.assert_allclose(found.fitted, expected.fitted, atol=1e-3)
     assert list(map(execution.is_traced, seen)) == [True, False]

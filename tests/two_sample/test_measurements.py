@@ -17,7 +17,8 @@ from scipy import stats
 import jdistest as jd
 from jdistest import Points
 from jdistest.plots import regions
-from jdistest.two_sample import differences, measurements, search
+from jdistest.search.permutations import Deal
+from jdistest.two_sample import kernel_views, measurements
 from tests.reference.twosample import CONTINUOUS_PANEL, dependent_pairs, descent_matrices
 from tests.wording import said
 
@@ -58,17 +59,17 @@ def test_pvalues_match_the_enumeration(rng):
 def test_a_kernels_statistics_are_those_of_plain_descent(rng, x64):
     x, labels = rng.normal(size=(32, 2)), np.repeat([0.5, -0.5], 16)
     kernel = jd.kernels.Gaussian(0.7)
-    family, spectrum = search.kernel_view(kernel, x, 32, dense_rows=32)
-    matrices = descent_matrices(np.asarray(kernel(x)), search.KERNEL_PATH)
+    family, spectrum = kernel_views.kernel_view(kernel, x, 32, dense_rows=32)
+    matrices = descent_matrices(np.asarray(kernel(x)), kernel_views.KERNEL_PATH)
     found = family.weights[0] @ spectrum.directions.scores(labels) ** 2
     np.testing.assert_allclose(found, [labels @ each @ labels for each in matrices], rtol=1e-6)
-    own = search.diagonal(family, spectrum, spectrum.directions.vectors.T)
+    own = kernel_views.diagonal(family, spectrum, spectrum.directions.vectors.T)
     np.testing.assert_allclose(own.T, [np.diag(each) for each in matrices], rtol=1e-6)
 
 
 @pytest.mark.parametrize("sizes", [(40, 50), (3000, 2501), (70, 9000), (5, 5000)])
 def test_groups_are_equal_and_lie_within_one_sample(sizes):
-    deal = differences._deal(jax.random.key(0), *sizes)
+    deal = Deal.of(jax.random.key(0), *sizes)
     ids = np.where(deal.used, deal.groups.ids, -1)[: sum(sizes)]
     small, large = sorted(np.split(ids, sizes[:1]), key=len)
     assert set(small) <= {*range(deal.n_chosen), deal.groups.count - 1}

@@ -1,0 +1,72 @@
+"""Whether the order of the table counts: only if what the departure leaves is autocorrelated."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from jdistest.core.execution import AnyArray, segment_sum, xp
+from jdistest.core.loops import only_if
+from jdistest.regression.departure import Leftover
+from jdistest.regression.design import Design
+from jdistest.regression.rows import Time, Units
+from jdistest.search.series import Series
+
+PLAIN = 3.0  # the z-score of an autocorrelation that chance does not explain
+N_LAGS = 4
+
+
+class Shown(NamedTuple):
+    """Which order of the rows shows autocorrelation, if either does."""
+
+    by_table: Bool[AnyArray, ""]
+    by_unit: Bool[AnyArray, ""]
+
+    @property
+    def either(self) -> Bool[AnyArray, ""]:
+        return self.by_table | self.by_unit
+
+    def series(self, time: Time, residuals: Float[AnyArray, "rows"]) -> tuple[Series, AnyArray]:
+        """The series to allow for, and the residuals in its order."""
+        along = time.series, xp.take(residuals, time.series.order)
+        return only_if(self.by_unit, lambda: _by_unit(time.units, residuals), along)
+
+
+def shown(time: Time, design: Design, left: Leftover, rises: Float[AnyArray, "rows-1"]) -> Shown:
+    """``rises`` has the signs of y's steps down the table."""
+    residuals = left.residuals[: len(time.series.order)]
+    lags = range(1, min(N_LAGS + 1, len(residuals)))
+
+    def z_score(series: Series, values: AnyArray) -> AnyArray:
+        """Of the first lag, or of the first few together. As in Durbin and Watson's test, a fit
+        that is smooth in this order lowers what is expected."""
+
+        def lost() -> AnyArray:
+            basis = left.at(design, series.window().order)
+            return xp.stack([(basis[lag:] * basis[:-lag]).sum() for lag in lags]) / len(basis)
+
+        values = values - values.mean()
+        products = [values[lag:] * values[:-lag] for lag in lags]
+        sums = xp.stack([each.sum() for each in products])
+        sums += only_if(left.dof > 0, lost, 0 * sums) * (values**2).sum()
+        squares = xp.stack([(each**2).sum() for each in products]) + 1e-20
+        return xp.maximum(sums[0] / xp.sqrt(squares[0]), sums.sum() / xp.sqrt(squares.sum()))
+
+    # A table that is sorted by y, as a whole or within groups, has no order in time.
+    steps = xp.where(time.in_group, rises, 0)
+    has_order = (steps > 0).any() & (steps < 0).any()
+    none: AnyArray = np.array(-np.inf)
+    table = only_if(has_order & ~time.is_known, lambda: z_score(time.series, residuals), none)
+    has_units = has_order & time.units.exist
+    unit = only_if(has_units, lambda: z_score(*_by_unit(time.units, residuals)), none)
+    return Shown((table > PLAIN) & (table >= unit), (unit > PLAIN) & (unit > table))
+
+
+def _by_unit(units: Units, residuals: AnyArray) -> tuple[Series, AnyArray]:
+    """Less each time's mean, which holds any departure along time."""
+    counts, totals = (
+        xp.take(segment_sum(each, units.times, len(residuals)), units.times)
+        for each in (xp.ones_like(residuals), residuals)
+    )
+    series = Series(units.order, np.arange(len(residuals), dtype=np.int32))
+    return series, xp.take(residuals - totals / counts, units.order)

@@ -1,0 +1,63 @@
+"""Fisher's test for a hidden period, with each frequency judged against its neighbours.
+
+It covers cycles too fast for the views' cosines, and those that a seasonal noise could mimic.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jdistest.core.execution import AnyArray, segment_sum, stop_gradient, xp
+from jdistest.core.loops import only_if
+from jdistest.core.sorting import sort
+from jdistest.regression.rows import Time
+
+REACH = 8  # neighbouring frequencies on each side
+CYCLE_SHARE = 0.02  # of the level
+
+
+class Cycle(NamedTuple):
+    pvalue: Float[AnyArray, ""]
+    period: Float[AnyArray, ""]  # in rows
+    fit: Float[AnyArray, "rows"]
+
+
+def strongest_cycle(time: Time, residuals: AnyArray, unfitted: AnyArray) -> Cycle:
+    """Along a covariate that is time and has no ties. Its fit is to what is ``unfitted``."""
+    order, n = time.series.order, len(time.series.order)
+    nothing = Cycle(np.ones(()), np.zeros(()), np.zeros(len(unfitted)))
+    if n <= 4 * REACH + 2:
+        return nothing
+
+    def look() -> Cycle:
+        pvalue, peak = _strongest_line(xp.take(stop_gradient(residuals), order))
+        # A period that does not divide the series spreads over the nearest frequencies.
+        is_near = abs(xp.arange(n // 2 + 1, dtype=peak.dtype, like=peak) - peak) <= 3
+        fit = xp.fft.irfft(xp.where(is_near, xp.fft.rfft(xp.take(unfitted, order)), 0), n)
+        return Cycle(pvalue, n / peak.astype(float), segment_sum(fit, order, len(unfitted)))
+
+    return only_if(time.is_known & (time.axis >= 0) & (time.series.length == n), look, nothing)
+
+
+def _strongest_line(series: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """Among ``m`` exponential ordinates, one more exceeds ``t`` times the ``j``-th smallest with
+    the chance ``Π_{i<j} (m - i) / (m - i + t)``. The median of neighbours on both sides also suits
+    a spectrum that slopes."""
+    n = len(series)
+    # Without the jump from one end to the other, a trend leaks little into other frequencies.
+    ends = np.linspace(0, 1, n) * (series[-REACH:].mean() - series[:REACH].mean())
+    power = abs(xp.fft.rfft(series - ends)) ** 2
+    power /= np.where(2 * np.arange(len(power)) == n, 2.0, 1.0)
+    centres = np.arange(REACH + 1, len(power))
+    offsets = np.r_[-REACH:0, 1 : REACH + 1]
+    # The fastest frequencies take their neighbours from below.
+    around = centres[:, None] + offsets
+    around = np.where(around < len(power), around, around - 2 * REACH - 1)
+    ratios = power[centres] / (sort(power[around])[:, REACH - 1] + 1e-6 * n)
+    others = 2.0 * REACH - np.arange(REACH)
+    tails = xp.exp(-xp.log1p(ratios[:, None] / others[None]).sum(axis=1))
+    # A harmonic may stand out more than the cycle itself, which is the largest of the clear lines.
+    is_clear = tails <= xp.maximum(tails.min(), CYCLE_SHARE / len(centres))
+    peak = xp.take(centres.astype(np.int32), xp.where(is_clear, power[centres], 0).argmax())
+    return tails.min() * (len(centres) / CYCLE_SHARE), peak

@@ -1,0 +1,72 @@
+"""Read the covariates and the responses, and leave those that are on an accelerator there."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, cast
+
+import jax
+import numpy as np
+
+from jdistest.core.checks import finite, numeric, require
+from jdistest.core.execution import AnyArray, P, T, is_traced, on_accelerator
+from jdistest.core.numerics import as_float, epsilon
+from jdistest.core.points import Columns, read_columns
+from jdistest.core.residence import LARGE
+from jdistest.core.tables import is_frame
+from jdistest.kernels.coordinates import varying
+from jdistest.kernels.families import Kernel
+
+DATED = ("datetime64", "period")  # pandas indexes that give each row's time
+
+
+def read_x(x: Any) -> Columns:
+    values, columns, valid = read_columns("x", x)
+    values = values.T.copy().T  # NumPy reduces contiguous columns far faster
+    valid = valid & require(
+        varying(values).any(),
+        values[0, 0],
+        lambda _: "x has no variation; give a covariate that varies.",
+    )
+    return Columns(values, columns, valid)
+
+
+def read_y(y: Any, n: int) -> tuple[AnyArray, float, AnyArray]:
+    """The responses as floats, the rounding they came with, and which are finite."""
+    if is_frame(y):
+        raise ValueError("y is a table; pass one column, or table.to_numpy().T for all of them.")
+    y = numeric("y", y)
+    if not y.ndim or not y.size or y.shape[-1] != n:
+        raise ValueError(
+            f"y has shape {y.shape} but x has {n} rows; give y the shape ({n},), "
+            f"or (..., {n}) for many responses."
+        )
+    values, valid = finite("y", y)
+    return values, epsilon(y), valid
+
+
+def date_index(*tables: Any) -> Any:
+    """The first pandas index that holds several dates, or None."""
+    indexes = (getattr(table, "index", None) for table in tables)
+    dated = (each for each in indexes if getattr(each, "inferred_type", "") in DATED)
+    return next((each for each in dated if each is not None and each.nunique() > 1), None)
+
+
+def following_y(test: Callable[P, T]) -> Callable[P, T]:
+    """Send x and a kernel's parameters to where a large y is, so that the test can run there."""
+
+    @wraps(test)
+    def run(x: Any, y: Any, **options: Any) -> Any:
+        if on_accelerator() and isinstance(y, jax.Array) and y.size >= LARGE and not is_traced(y):
+            x = jax.device_put(as_float(x)) if _keeps_its_digits(x) else x
+            if isinstance(options.get("kernel"), Kernel):
+                options["kernel"] = jax.device_put(options["kernel"])
+        return cast(Any, test)(x, y, **options)
+
+    return cast(Callable[P, T], run)
+
+
+def _keeps_its_digits(x: Any) -> bool:
+    """In the working precision, as timestamps would not."""
+    if type(x) is not np.ndarray or x.dtype.kind not in "iuf" or not x.ndim or not x.size:
+        return False
+    return bool((abs(as_float(x) - x).max(axis=0) <= 1e-6 * np.ptp(x.astype(float), axis=0)).all())

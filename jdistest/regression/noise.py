@@ -1,0 +1,139 @@
+"""The noise whose signs the bootstrap draws: each row's, as nearly as the residuals can tell it.
+
+Where the spread is uneven, the noisy rows pull the null's fit, and the quiet rows then share its
+error. So the noise is read off a weighted refit. Few rows tell little of their own variances, and
+those are then blended with the smooth variance function of that refit.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from jdistest.core.execution import AnyArray, dispatch, matmul, segment_sum, xp
+from jdistest.core.loops import fold
+from jdistest.core.numerics import inverse_cholesky, pad
+from jdistest.kernels.spectrum import Groups
+from jdistest.regression.design import Design
+from jdistest.regression.events import Events
+from jdistest.search.signs import Multipliers, Pool, Signs, chance_of_excess
+
+FEW_DOF = 35  # residual degrees of freedom at which a row's own variance counts for half
+POOLED_SHARE = 0.25  # of a score's variance, however many rows there are
+REWEIGHTINGS = 2
+MOST_CONTRASTS = 8  # of a factor, in the variance function
+SERIES_TERMS = 24  # of (1 - h)^(-1/2), which converges for a cluster's leverages up to 0.9
+LEAST_SPARE = 1e-3  # one less a row's leverage; with less, its residual is rounding
+
+
+class Noise(NamedTuple):
+    signs: Signs
+    terms: Float[AnyArray, "directions units"]  # the data's own
+    variances: Float[AnyArray, "directions"]  # of the data's scores, as a resample's are found
+    pooled: Float[AnyArray, ""]  # the variance of all rows together
+
+
+@dispatch("levels", host=True, prepares=True)
+def spread_features(
+    positions: Float[AnyArray, "rows columns"], levels: tuple[int, ...]
+) -> Float[AnyArray, "features rows"]:
+    """Orthonormal and centred: a slope for each number, and contrasts for each factor."""
+    features = []
+    for position, count in zip(positions.T, levels, strict=True):
+        waves = range(1, min(count, MOST_CONTRASTS + 1))
+        features += [xp.cos(np.pi * wave * position) for wave in waves] or [position]
+    centred = xp.stack(features)
+    centred -= centred.mean(axis=1, keepdims=True)
+    gram = matmul(centred, centred.T) / len(positions) + 1e-5 * np.eye(len(centred))
+    return matmul((inverse_cholesky(gram) / len(positions) ** 0.5).astype(centred.dtype), centred)
+
+
+def noise_of(
+    design: Design,
+    residuals: Float[AnyArray, "rows"],
+    events: Events | None,
+    least_variance: AnyArray,
+    features: Float[AnyArray, "features rows"],
+    clusters: Groups | None,
+) -> Noise:
+    space, size = design.space, len(residuals)
+    is_row = np.arange(float(size)) < design.n
+    below = above = xp.where(is_row, 1.0, 0.0)
+    if events is not None:
+        below, above = pad(events.below, size), pad(events.above, size)
+    if clusters is None:
+        few = FEW_DOF**2 / (FEW_DOF**2 + space.dof**2)
+        own, smooth = _of_rows(design, residuals, features, (below >= 1) & (above >= 1))
+    else:
+        few, own, smooth = 0 * space.dof, _of_clusters(residuals, space.basis, clusters), 0 * below
+    squares = own**2 + few * (smooth - xp.where(smooth > 0, own**2, 0))
+    sizes = xp.where(own < 0, -1, 1) * xp.sqrt(squares)
+    terms, null_terms = design.directions.terms(sizes, design.views.width, clusters)
+
+    # A row counts in the pool as it does in a typical score.
+    weights = space.gain**2 * (design.n / space.dof / (space.gain**2).sum())
+    by_row = own * abs(space.gain), below, above, own**2, few * smooth, squares, weights * squares
+    units = clusters or design.directions.groups
+    sums = [segment_sum(each, units.ids, units.count) if units else each for each in by_row]
+    totals, below, above, observed, blurred, squares, weighted = sums
+    observed, blur = (xp.sqrt(each / (squares + 1e-20)) for each in (observed, blurred))
+    chance = chance_of_excess(totals, below, above)
+    jump = xp.sqrt(xp.maximum(1 - blur**2, 0)) / xp.where(totals > 0, 1 - chance, -chance)
+
+    pool = Pool(POOLED_SHARE + (1 - POOLED_SHARE) * few, least_variance, squares, weighted)
+    multipliers = Multipliers(chance, xp.where(squares > 0, jump, 0), blur)
+    own_terms, pooled = terms * observed[None], matmul(weights, residuals**2)
+    variances = pool.blend((own_terms**2).sum(axis=1, keepdims=True), pooled[None])[:, 0]
+    signs = Signs(terms, null_terms, multipliers, pool, space.dof)
+    return Noise(signs, own_terms, variances, xp.maximum(pooled, least_variance) + 1e-20)
+
+
+def _of_rows(
+    design: Design, residuals: AnyArray, features: AnyArray, is_free: Bool[AnyArray, "rows"]
+) -> tuple[AnyArray, AnyArray]:
+    """Each row's residual as if it had been left out of a weighted refit, and its smooth variance.
+    A count that is not free, being within an event of its bounds, keeps the residual it has."""
+    basis = design.space.basis
+    spare = xp.maximum(1 - (basis**2).sum(axis=1), LEAST_SPARE)
+    is_free &= spare > LEAST_SPARE
+
+    def mean(values: AnyArray) -> AnyArray:
+        return xp.where(is_free, values, 0).sum() / xp.maximum(is_free.sum(), 1).astype(float)
+
+    def variance_function(squares: AnyArray) -> AnyArray:
+        """Harvey's regression of the log squares, whose variance is π²/2, shrunk by James and
+        Stein's rule."""
+        logs = xp.log(squares + 1e-4 * mean(squares) + 1e-20)
+        slopes = matmul(features, xp.where(is_free, logs - mean(logs), 0))
+        chance = max(len(slopes) - 2, 0) * np.pi**2 / 2
+        slopes *= xp.maximum(1 - chance / ((slopes**2).sum() + 1e-20), 0)
+        return xp.exp(matmul(slopes, features))
+
+    def refit(state: tuple[AnyArray, ...], _: AnyArray) -> tuple[AnyArray, ...]:
+        weighted = basis / state[2][:, None]
+        gram = matmul(basis.T, weighted)
+        ridge = 1e-6 * xp.trace(gram) + 1e-12
+        whitened = matmul(inverse_cholesky(gram + ridge * np.eye(len(gram))), basis.T)
+        left = residuals - matmul(matmul(whitened, residuals / state[2]), whitened)
+        spare = xp.maximum(1 - (whitened**2).sum(axis=0) / state[2], LEAST_SPARE)
+        return left, spare, variance_function(left**2 / spare)
+
+    start = residuals, spare, variance_function(residuals**2 / spare)
+    left, left_spare, smooth = fold(refit, start, np.arange(REWEIGHTINGS))
+    own = left / left_spare * xp.sqrt(design.space.dof / design.n)
+    smooth = xp.where(is_free, smooth * mean(own**2 / smooth), 0)
+    return xp.where(is_free, own, residuals / xp.sqrt(spare)), smooth
+
+
+def _of_clusters(residuals: AnyArray, basis: AnyArray, groups: Groups) -> AnyArray:
+    """Each cluster's residuals times ``(I - H)^(-1/2)``, for its block ``H`` of the hat matrix, as
+    in Bell and McCaffrey's correction."""
+
+    def add_term(state: tuple[AnyArray, AnyArray], order: AnyArray) -> tuple[AnyArray, AnyArray]:
+        on_null = segment_sum(state[0][:, None] * basis, groups.ids, groups.count)
+        term = (xp.take(on_null, groups.ids, 0) * basis).sum(axis=1) * (1 - 0.5 / order)
+        return term, state[1] + term
+
+    # Among many clusters each has little leverage, and the series ends at once.
+    orders = np.arange(1.0, 1 + (SERIES_TERMS if basis.size < 2**20 else 3))
+    return fold(add_term, (residuals, residuals), orders, like=(residuals, basis, groups))[1]

@@ -1,0 +1,46 @@
+"""How given predictions are off as a whole: by a factor, or for risks by their spread."""
+
+import numpy as np
+
+from jdistest.core.execution import AnyArray
+from jdistest.core.points import Column, Columns
+from jdistest.regression.glm import GLM
+from jdistest.regression.links import LINKS
+from jdistest.regression.nulls import LEAST_CHANCE
+
+CLEAR = 2.5  # the z-score from which either is worded
+
+
+def calibration_sentences(predictions: AnyArray, residuals: AnyArray, are_risks: bool) -> list[str]:
+    predictions, residuals = np.asarray(predictions, float), np.asarray(residuals, float)
+    y, lines = predictions + residuals, []
+    # Risks that are too high by one factor would also show a slope below 1.
+    lowered = predictions * min(1, y.mean() / max(predictions.mean(), LEAST_CHANCE))
+    slopes = (_calibration_slope(each, np.round(y)) for each in (predictions, lowered))
+    if are_risks and (slope := next(slopes)) is not None and next(slopes) is not None:
+        fault = "overconfident: too extreme" if slope < 1 else "underconfident: not extreme enough"
+        lines.append(f"The predictions are {fault}, with a calibration slope of {slope:.2g}.")
+    variances = predictions * (1 - predictions) if are_risks else residuals**2
+    if residuals.sum() ** 2 > CLEAR**2 * max(variances.sum(), len(y) * residuals.var()):
+        lower, higher = sorted([predictions.mean(), y.mean()])
+        is_amount = lower > 0 and min(predictions.min(), y.min()) > -1e-6 * higher
+        size = f"a factor of {higher / lower:.3g}" if is_amount else f"{higher - lower:.3g}"
+        lines.append(
+            f"The predictions are too {'low' if residuals.sum() > 0 else 'high'} overall, by "
+            f"{size}: their mean is {predictions.mean():.3g}, and {y.mean():.3g} was seen."
+        )
+    return lines
+
+
+def _calibration_slope(risks: np.ndarray, y: np.ndarray) -> float | None:
+    """Cox's, of the events' log odds on the predicted ones, if it clearly differs from 1."""
+    logits = LINKS["logit"].predictor(risks.clip(LEAST_CHANCE, 1 - LEAST_CHANCE))
+    try:
+        fit = GLM("binomial").linearise(Columns(logits[:, None], (Column(""),), np.array(True)), y)
+    except ValueError:  # the predictions separate the events
+        return None
+    weights = fit.mean * (1 - fit.mean)
+    centred = logits - np.average(logits, weights=weights)
+    information = weights @ centred**2
+    slope = weights * centred @ LINKS["logit"].predictor(fit.mean) / max(information, 1e-30)
+    return float(slope) if (slope - 1) ** 2 * information > CLEAR**2 else None

@@ -1,0 +1,187 @@
+"""What may be assumed of the rows: that they are independent, in clusters, or a series."""
+
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from jdistest.core.checks import require
+from jdistest.core.data import read_data
+from jdistest.core.domains import sortable
+from jdistest.core.execution import AnyArray, segment_sum, stop_gradient, xp
+from jdistest.core.loops import only_if
+from jdistest.core.numerics import pad
+from jdistest.core.points import Column, Columns, read_columns
+from jdistest.core.sorting import cummax, inverse_permutation, sort
+from jdistest.kernels.features import GROUPS
+from jdistest.kernels.spectrum import Groups
+from jdistest.search.series import MEMORY, Series
+
+Dependence = Literal["auto", "independent", "serial"]
+LEAST_CLUSTERS = 6  # fewer have too few patterns of signs to reject at 5%
+YEARS = (1500, 2200)
+LEAST_TIMES = 50  # equally spaced values, in a covariate that is taken for time
+
+
+class Units(NamedTuple):
+    """If times repeat, the rows may be a panel."""
+
+    exist: Bool[AnyArray, ""]
+    order: Int[AnyArray, "rows"]  # one unit's rows after another's
+    times: Int[AnyArray, "rows"]  # each row's, numbered from 0
+
+
+class Time(NamedTuple):
+    series: Series  # along time if that ``is_known``, and else in the table's order
+    is_known: Bool[AnyArray, ""]
+    is_serial: Bool[AnyArray, ""]  # whatever the residuals show
+    axis: Int[AnyArray, ""]  # the covariate that rises or falls along the series, or -1
+    units: Units
+    in_group: Bool[AnyArray, "rows-1"]  # whether a row is in the group of the one before it
+
+
+class Clusters(NamedTuple):
+    groups: Groups
+    n_clusters: Int[AnyArray, ""]
+
+
+class Rows(NamedTuple):
+    """None stands for what does not apply."""
+
+    clusters: Clusters | None = None
+    time: Time | None = None
+
+
+def read_rows(
+    x: Columns, time: Any, groups: Any, dependence: Dependence, size: int
+) -> tuple[Rows, AnyArray | bool]:
+    """Decide the rows' time and groups, for arrays padded to ``size``, and say if they are valid.
+
+    Clusters allow any dependence within them, so they need no time. Without a declared ``time``,
+    a covariate of dates, of calendar years or of many equally spaced values is time.
+    """
+    if groups is not None:
+        if dependence == "serial":
+            raise ValueError(
+                'groups allow any dependence within a cluster; leave out dependence="serial".'
+            )
+        clusters, valid = _read_groups(groups, len(x.values), size)
+        return Rows(clusters=clusters), valid
+    if dependence == "independent":
+        return Rows(), True
+    values = stop_gradient(x.values)
+    if time is not None:
+        declared = _read_time(time, len(values))
+        found = _in_time(values, x.columns, stop_gradient(declared.values[:, 0]), np.True_, True)
+        return Rows(time=found), declared.valid
+
+    # Failing a time, the column by which the table is sorted may show the units of a panel.
+    inferred = _time_column(values, x.columns)
+    clock = xp.where(inferred >= 0, inferred, _sorted_column(values, x.columns))
+    times = xp.where(clock >= 0, xp.take(values, clock, 1), np.arange(float(len(values))))
+    return Rows(
+        time=_in_time(values, x.columns, times, inferred >= 0, dependence == "serial")
+    ), True
+
+
+def _time_column(values: Float[AnyArray, "rows columns"], columns: tuple[Column, ...]) -> AnyArray:
+    """Dates come before years, and years before other numbers; then the most distinct; or -1."""
+    ascending = sort(values.T)
+    gaps = xp.diff(ascending)
+    n_gaps = (gaps > 0).sum(axis=1).astype(float)
+    # Months differ in length, and a few times may be missing.
+    least = xp.where(gaps > 0, gaps, np.inf).min(axis=1, keepdims=True)
+    is_even = (gaps > 1.25 * least).sum(axis=1).astype(float) <= n_gaps / 10
+    is_year = (ascending[:, 0] >= YEARS[0]) & (ascending[:, -1] <= YEARS[1])
+    is_year = only_if(is_year.any(), lambda: is_year & (ascending % 1 == 0).all(axis=1), is_year)
+    is_number, is_date = np.array([(not each.levels, each.is_date) for each in columns]).T
+    rank = xp.where(is_even & (n_gaps >= LEAST_TIMES - 1), 1.0, 0.0)
+    rank = xp.where(is_date, 3.0, xp.where(is_year, 2.0, rank))
+    is_time = is_number & (n_gaps > 0) & (rank > 0)
+    return _first(xp.where(is_time, rank + n_gaps / len(values), 0))
+
+
+def _sorted_column(
+    values: Float[AnyArray, "rows columns"], columns: tuple[Column, ...]
+) -> AnyArray:
+    """The first number that only rises or only falls down the rows, or -1."""
+    after, before = values.T[:, 1:], values.T[:, :-1]
+    is_sorted = (after >= before).all(axis=1) ^ (after <= before).all(axis=1)
+    return _first(is_sorted & np.array([not each.levels for each in columns]))
+
+
+def _first(merits: AnyArray) -> AnyArray:
+    return xp.where(merits.any(), merits.argmax(), -1).astype(np.int32)
+
+
+def _in_time(
+    values: AnyArray, columns: tuple[Column, ...], times: AnyArray, is_known: Any, is_declared: bool
+) -> Time:
+    n = len(values)
+    places, steps = np.arange(n, dtype=np.int32), xp.diff(times)
+    is_listed = (steps >= 0).all() | (steps <= 0).all()
+    order = only_if((steps < 0).any(), lambda: xp.argsort(times, stable=True).astype("i4"), places)
+    is_new = xp.pad(xp.diff(xp.take(times, order)) > 0, (1, 0))
+    timed = Series(order, xp.cumsum(is_new, dtype=np.int32))
+
+    def units() -> Units:
+        """A panel lists each unit's times in turn, or at each time its units in one order."""
+        unit = places - cummax(xp.where(is_new, places, 0))
+        by_unit = xp.where(is_listed, xp.take(order, xp.argsort(unit, stable=True)), places)
+        return Units(np.True_, by_unit, xp.take(timed.times, inverse_permutation(order)))
+
+    series = Series(xp.where(is_known, order, places), xp.where(is_known, timed.times, places))
+    # A table may be listed by the columns that seldom change, and within those by anything.
+    is_tied = xp.vstack([values.T[:, 1:] == values.T[:, :-1], steps[None] == 0])
+    is_key = 2 * is_tied.sum(axis=1, keepdims=True) >= n - 1
+    return Time(
+        series,
+        is_known,
+        is_serial=is_declared | (is_known & (timed.length >= MEMORY)),
+        axis=_sorted_column(xp.take(values.T, series.order, 1).T, columns),
+        units=only_if(2 * timed.length <= n, units, Units(np.False_, places, places)),
+        in_group=(is_tied | ~is_key).all(axis=0),
+    )
+
+
+def _read_time(time: Any, n: int) -> Columns:
+    found = read_columns("time", time)
+    if found.columns[0].levels:
+        raise ValueError(
+            f"time holds labels such as {found.columns[0].levels[0]!r}, which have no order; "
+            "convert them to dates or numbers."
+        )
+    if found.values.shape != (n, 1):
+        raise ValueError(
+            f"time has shape {np.shape(time)} but x has {n} rows; give one time for each."
+        )
+    varies = require(
+        found.values.max() > found.values.min(),
+        found.values.max(),
+        lambda _: "time is the same in every row; leave it out.",
+    )
+    return found._replace(valid=found.valid & varies)
+
+
+def _read_groups(labels: Any, n: int, size: int) -> tuple[Clusters, AnyArray]:
+    observed = read_data(labels if not hasattr(labels, "to_numpy") else labels.to_numpy(), "groups")
+    if observed.weights is not None or observed.symbols.shape != (n,):
+        raise ValueError(
+            f"groups has shape {observed.symbols.shape} but x has {n} rows; "
+            "give a cluster's label for each."
+        )
+    symbols, _ = sortable(observed)
+    ids = xp.searchsorted(xp.sort(symbols), symbols)
+    ids = xp.cumsum(segment_sum(np.ones(n, np.int32), ids, n) > 0)[ids] - 1
+    count = ids.max() + 1
+    valid = observed.valid & require(
+        count >= LEAST_CLUSTERS,
+        count,
+        lambda few: (
+            f"groups has {few} clusters, and at least {LEAST_CLUSTERS} are needed to reject at "
+            "5%; with so few, put them in the model as a factor, and for a panel pass time."
+        ),
+    )
+    # Sums of independent clusters are independent, so many can share a sign.
+    groups = Groups(pad(ids % GROUPS, size), min(size, GROUPS))
+    return Clusters(groups, count.astype(np.int32)), valid

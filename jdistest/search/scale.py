@@ -1,0 +1,78 @@
+"""One scale for all statistics: roughly the log of a share of the level over a tail probability.
+
+The largest is ranked among the resamples' largest, so a rough scale can cost power, but not level.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jdistest.core.execution import AnyArray, Numeric, xp
+from jdistest.core.numerics import as_float
+from jdistest.kernels.views import Family
+
+EMPTY = 1e-9  # the total weight of a statistic that has no directions
+NEVER = -1e4  # the strength of one that is not looked at
+
+
+class Moments(NamedTuple):
+    """The first three cumulants of each statistic under the hypothesis, over 1, 2 and 8. For
+    independent normal scores, they are the sums of the weights, their squares and their cubes."""
+
+    first: Float[AnyArray, "..."]
+    second: Float[AnyArray, "..."]
+    third: Float[AnyArray, "..."]
+
+    @classmethod
+    def of(cls, family: Family, dof: Numeric = np.inf) -> "Moments":
+        """For scores whose squares have a fixed total over ``dof`` directions."""
+        squares = family.weights**2
+        first, second = family.weights.sum(axis=-1), squares.sum(axis=-1)
+        third, mean = (squares * family.weights).sum(axis=-1), first / dof
+        centred = xp.maximum(second - first * mean, second / 16)  # else rounding, if all is fitted
+        return cls(first, centred, third - 3 * second * mean + 2 * first * mean**2)
+
+    @classmethod
+    def joined(cls, parts: list["Moments"]) -> "Moments":
+        """Those of several families, in the order of the statistics."""
+        fields = zip(*parts, strict=True)
+        return cls(*(xp.concatenate([each.ravel() for each in field]) for field in fields))
+
+
+class Scale(NamedTuple):
+    """Cornish and Fisher's expansion: a statistic is ``mean + sd * (z + bend * (z² - 1))`` for a
+    standard normal ``z``. Each field is a column, to meet arrays of resamples."""
+
+    mean: Float[AnyArray, "statistics 1"]
+    sd: Float[AnyArray, "statistics 1"]
+    bend: Float[AnyArray, "statistics 1"]  # a sixth of the skewness
+    log_share: Float[AnyArray, "statistics 1"]
+
+    @classmethod
+    def of(cls, moments: Moments, shares: Float[AnyArray, "statistics"]) -> "Scale":
+        second = xp.maximum(moments.second, 1e-10)
+        bend = 2**0.5 / 3 * xp.clip(moments.third / second / xp.sqrt(second), 0, 1)
+        is_used = (shares > 0) & (moments.first > EMPTY)
+        log_share = xp.where(is_used, xp.log(xp.where(is_used, shares, 1)), NEVER)
+        fields = moments.first, xp.sqrt(2 * second), bend, log_share
+        return cls(*(as_float(each)[:, None] for each in fields))
+
+    def of_one(self, statistic: AnyArray) -> "Scale":
+        return Scale(*(xp.take(each, statistic[None], 0) for each in self))
+
+    def surprise(self, statistics: Float[AnyArray, "statistics n"]) -> AnyArray:
+        """``z |z| / 2``, which in the upper tail is about minus the log of its probability."""
+        shifted = (statistics - self.mean) * (1 / self.sd) + self.bend
+        z = 2 * shifted / (1 + xp.sqrt(xp.maximum(1 + 4 * self.bend * shifted, 1e-6)))
+        return z * abs(z) / 2
+
+    def statistic(self, z: Float[AnyArray, "1 n"]) -> Float[AnyArray, "statistics n"]:
+        """The value at each normal score."""
+        z = xp.maximum(z, -0.5 / xp.maximum(self.bend, 1e-6))  # where the parabola turns
+        return xp.maximum(self.mean + self.sd * (z + self.bend * (z**2 - 1)), 0)
+
+    def at_strength(self, strengths: Float[AnyArray, "1 n"]) -> Float[AnyArray, "statistics n"]:
+        """The value at which each statistic would be so strong."""
+        surprise = strengths - self.log_share
+        return self.statistic(xp.sign(surprise) * xp.sqrt(2 * abs(surprise)))

@@ -1,0 +1,88 @@
+"""The view of all columns through one kernel, for the tests on measurements."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jdistest.core.checks import finite
+from jdistest.core.execution import AnyArray, bucket, matmul, stop_gradient, xp
+from jdistest.core.numerics import as_float
+from jdistest.kernels.builder import kernel_spectrum
+from jdistest.kernels.custom import read_kernel
+from jdistest.kernels.families import Kernel
+from jdistest.kernels.low_rank import sorted_rows
+from jdistest.kernels.spectrum import NullSpace, Spectrum
+from jdistest.kernels.views import Family
+from jdistest.two_sample.measurements import row_sums
+
+# Each step's share of its view's level, and the kernel's width. They were tuned on the continuous
+# panel and the dependent pairs of scripts/calibrations/twosample.py.
+KERNEL_PATH = {1: 0.3, 4**3: 0.15, 4**5: 0.1, 4**7: 0.25, 4**8: 0.2}
+SQUARED_WIDTH = 0.25  # for each column
+
+
+class Cauchy(Kernel):
+    """``1 / (1 + r²)``, a mixture of Gaussian kernels of all widths, by one matrix product."""
+
+    def between(self, left: AnyArray, right: AnyArray) -> AnyArray:
+        left, right = as_float(left), as_float(right)
+        squares = xp.square(left).sum(axis=1)[:, None] + xp.square(right).sum(axis=1)[None]
+        return 1 / (1 + (squares - 2 * matmul(left, right.T)) / (SQUARED_WIDTH * left.shape[1]))
+
+
+def read_user_kernel(kernel: Any, values: AnyArray) -> Kernel | None:
+    return None if kernel is None else read_kernel(kernel, values.reshape(-1, values.shape[-1]))
+
+
+def kernel_view(
+    kernel: Kernel | None, x: AnyArray, rank: int, *, dense_rows: int
+) -> tuple[Family, Spectrum]:
+    """Descent on the user's kernel of the rows, or on the default one of their scores."""
+    n, points = len(x), x
+    if kernel is not None:
+        kernel, points = kernel.prepare(x)
+        finite("kernel's input", points)
+    # The order is that of x, so that the landmarks stay put while a kernel is trained.
+    slopes = np.sqrt(np.arange(x.shape[1]) + np.pi)
+    keys = row_sums(lambda part, at: matmul(part - part.min(0)[None], slopes[at]), x)
+    order = sorted_rows(points if points.shape[1] == 1 else keys[:, None])
+    shape = (bucket(n, 32), None) if n <= dense_rows else (bucket(n), rank)
+    spectrum = kernel_spectrum(kernel or Cauchy(), points, NullSpace.of_intercept(n), order, *shape)
+    path = np.array([*KERNEL_PATH]), np.array([*KERNEL_PATH.values()])
+    return Family.along(spectrum.eigenvalues[None], *path), spectrum
+
+
+def turning(spectrum: Spectrum | None, rows: AnyArray) -> AnyArray:
+    """Zero for each row of scores and each step. It has the part of their statistics' derivative
+    that comes from the turning of the eigenvectors."""
+    if spectrum is None or spectrum.drift is None:
+        return np.zeros((len(rows), 1), rows.dtype)
+    across = spectrum.drift - xp.diag(xp.diag(spectrum.drift))
+    return _turning(stop_gradient(spectrum.eigenvalues), across, stop_gradient(rows))
+
+
+@jax.custom_jvp
+def _turning(eigenvalues: jax.Array, drift: jax.Array, rows: jax.Array) -> jax.Array:
+    return xp.tile(0 * drift[0, 0] * rows[:, :1], (1, len(KERNEL_PATH)))
+
+
+@_turning.defjvp
+def _turning_slope(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    (eigenvalues, drift, rows), steps = primals, np.array(list(KERNEL_PATH), np.int32)
+
+    def slope(scores: jax.Array) -> jax.Array:
+        def statistics(drift: jax.Array) -> jax.Array:
+            return xp.square(Spectrum(eigenvalues, None, drift, 1).fit(scores, steps)).sum(axis=1)
+
+        return jax.jvp(statistics, (drift,), (tangents[1],))[1]
+
+    return _turning(*primals), jax.vmap(slope)(rows)
+
+
+def diagonal(family: Family, spectrum: Spectrum | None, rows: AnyArray) -> AnyArray:
+    """What each of these rows of scores adds to a view's statistics by meeting itself.
+
+    Unless that is taken off, a kernel's landmarks and outliers make it the bulk of the noise.
+    """
+    return matmul(xp.square(rows), family.weights[0].T) + turning(spectrum, rows)
