@@ -11,8 +11,8 @@ import numpy as np
 from jdistest.simulate.catalog import SCENARIOS
 from jdistest.simulate.host import Hosted, place
 from jdistest.simulate.procedures import ON_HOST, named_procedure, procedure_options
+from jdistest.simulate.programs import Staged
 from jdistest.simulate.settings import explain, require_known
-from jdistest.simulate.staging import Staged
 from jdistest.simulate.study import Study, function_name
 from jdistest.simulate.trial import RANDOM, Trial, keywords
 

@@ -12,17 +12,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental.multihost_utils import broadcast_one_to_all, process_allgather
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.tree_util import Partial
 
 from jdistest.core.checks import whole
 from jdistest.core.execution import block_cells
-from jdistest.simulate.programs import Program, reproducible_jit
-from jdistest.simulate.staging import LEAST_CELLS, Staged
+from jdistest.simulate.programs import Staged, reproducible_jit
 
 if TYPE_CHECKING:  # the GPU check runs without the packages that studies need
     from jdistest.simulate.host import Hosted
 
 Plain = TypeVar("Plain")
 
+LEAST_CELLS = 2**19  # in a batch, so that starting its kernels costs little beside their work
 BATCHES_PER_CHUNK = 32
 LONGEST_CHUNK = 2**16  # replicates for each device at most; it bounds the host's memory
 HOST_CHUNK = 256  # replicates between saves, for each process that runs them in Python
@@ -99,20 +100,22 @@ def chunks(
         return
     mesh = Mesh(np.array(jax.devices()), ("replicates",))
     # The width ignores the devices' number and the start, so they cannot alter the arithmetic.
-    fits = on_leader(lambda: max(1, max(block_cells(), LEAST_CELLS) // staged.cells))
+    fits = on_leader(lambda: max(1, max(block_cells(), LEAST_CELLS) // max(staged.sizes)))
     widest = min(fits, chunk_size or stop, LONGEST_CHUNK)
     width = -(-stop // -(-stop // widest))
     batch = width * mesh.size
     chunk_size = chunk_size or batch * max(1, min(BATCHES_PER_CHUNK, LONGEST_CHUNK // batch))
     depth = min(BATCHES_PER_CHUNK, LONGEST_CHUNK // width)
 
-    shared = _shared_program(staged.shared, mesh)(*staged.arguments)
-    program = _batches_program(staged.each, tuple(staged.dtypes.values()), depth, width, mesh)
+    on_every_host = NamedSharding(mesh, PartitionSpec())
+    own = reproducible_jit(staged.program, out_shardings=on_every_host)(*staged.constants)
+    batches = _batches(tuple(staged.dtypes.values()), depth, width, mesh)
+    program = reproducible_jit(batches, out_shardings=on_every_host)
     for first in range(start, stop, chunk_size):
         size = min(chunk_size, stop - first)
         starts = np.arange(first, first + size, batch, dtype=np.uint32)
         groups = np.split(starts, range(depth, len(starts), depth))
-        calls = [program(group[0], np.uint32(len(group)), shared) for group in groups]
+        calls = [program(group[0], np.uint32(len(group)), own) for group in groups]
         columns = [np.concatenate(parts).ravel()[:size] for parts in zip(*calls, strict=True)]
         yield np.asarray(np.rec.fromarrays(columns, dtype=list(staged.dtypes.items())))
 
@@ -131,22 +134,15 @@ def _hosted_chunks(cell: "Hosted", start: int, stop: int, size: int | None) -> I
 
 
 @lru_cache(maxsize=32)
-def _shared_program(shared: Program, mesh: Mesh) -> Any:
-    return _jit(lambda *arguments: shared(*arguments), mesh)
-
-
-@lru_cache(maxsize=32)
-def _batches_program(
-    each: Program, dtypes: tuple[np.dtype, ...], depth: int, width: int, mesh: Mesh
-) -> Any:
+def _batches(dtypes: tuple[np.dtype, ...], depth: int, width: int, mesh: Mesh) -> Any:
     """Up to ``depth`` batches of ``width`` replicates on each device, one batch to a row."""
 
-    def on_device(first: jax.Array, count: jax.Array, shared: list[jax.Array]) -> list[jax.Array]:
+    def on_device(first: jax.Array, count: jax.Array, own: Partial) -> list[jax.Array]:
         first += np.uint32(width) * jax.lax.axis_index("replicates").astype(np.uint32)
 
         def fill(row: jax.Array, tables: list[jax.Array]) -> list[jax.Array]:
             numbers = first + row * np.uint32(width * mesh.size) + jax.lax.iota(np.uint32, width)
-            found = jax.vmap(lambda number: each(number, *shared))(numbers)
+            found = jax.vmap(own)(numbers)
             return [table.at[row].set(new) for table, new in zip(tables, found, strict=True)]
 
         blank = [jnp.zeros((depth, width), dtype) for dtype in dtypes]
@@ -154,12 +150,6 @@ def _batches_program(
 
     whole_mesh, split = PartitionSpec(), PartitionSpec(None, "replicates")
     # The check of varying axes refuses the loops in JAX's own samplers.
-    mapped = jax.shard_map(
+    return jax.shard_map(
         on_device, mesh=mesh, in_specs=whole_mesh, out_specs=split, check_vma=False
     )
-    return _jit(mapped, mesh)
-
-
-def _jit(function: Callable[..., Any], mesh: Mesh) -> Any:
-    """Compiled to give every host the whole answer."""
-    return reproducible_jit(function, out_shardings=NamedSharding(mesh, PartitionSpec()))

@@ -62,6 +62,8 @@ def outcomes_of(
             valid &= xp.asarray(value, bool, like=like)
         else:
             is_float = jnp.issubdtype(jnp.result_type(value), jnp.floating)
+            if isinstance(value, np.integer):
+                value = int(value)  # which JAX refuses if it is too large, where NumPy's would wrap
             outcomes[name] = xp.asarray(value, float if is_float else None, like=like)
     if not outcomes:
         raise ValueError("the procedure gave no outcome; return a number or a dict of numbers.")

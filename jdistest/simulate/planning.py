@@ -20,6 +20,7 @@ from jdistest.core.results import Result, rejects
 from jdistest.simulate.outcomes import NUMBERS, is_test
 from jdistest.simulate.runner import measure, success_rate
 from jdistest.simulate.search import least_size
+from jdistest.simulate.source import is_numpy_code
 from jdistest.simulate.study import MAX_REPLICATES, Search, Study
 
 Test = Callable[..., Any]
@@ -201,9 +202,13 @@ def _study(test: Test, alternative: Any, key: Key, level: float, n_replicates: i
         pvalue: Any = answer
         return {"reject": rejects(pvalue, level), "valid": (pvalue >= 0) & (pvalue <= 1)}
 
+    def in_numpy(*data: Any, key: jax.Array, rng: object = None) -> dict[str, Any]:
+        """Naming ``rng`` keeps it from being traced."""
+        return procedure(*data, key=key)
+
     return Study(
         scenario=lambda key, n_samples: generate(key, n_samples),
-        procedure=procedure,
+        procedure=in_numpy if is_numpy_code(test) else procedure,
         replicates=whole("n_replicates", n_replicates, at_least=2, at_most=MAX_REPLICATES),
         seed=int.from_bytes(np.asarray(jax.random.key_data(as_key(key)), ">u4").tobytes()),
         level=level,

@@ -1,188 +1,149 @@
-"""A jaxpr as a flat program that compares by what it does.
+"""A replicate that is written with JAX, traced once and split by JAX's partial evaluation.
 
-The numbers in code that is not jitted become arguments. So cells whose functions differ only in a
-grid's numbers have equal programs, and share a compilation.
+What the replicate's number cannot reach (a simulated null, the spectrum of a fixed design) runs
+once for the cell. Cells that differ only in numbers have equal programs, and share a compilation.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+import re
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from itertools import count, islice
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend import core
-from jax.extend.core import jaxprs_in_params
+from jax.extend import core, linear_util
+from jax.interpreters import partial_eval
+from jax.tree_util import Partial
 
 from jdistest.core.execution import WIDE_VECTORS, jit_with, on_accelerator
-from jdistest.simulate.source import contents
+from jdistest.simulate.source import contents, source_digest
 
-# Calls are opened, because one call usually holds work that is shared and work that is not.
-CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
-JAXPRS = (core.Jaxpr, core.ClosedJaxpr)
 # XLA otherwise picks a card's matrix kernels by timing them, and each rounds in its own way.
 UNTUNED = {"xla_gpu_autotune_level": 0}
+MOST_STORED = 2**26  # cells of shared work, besides a few arrays as large as the program's own
 
 
+@lru_cache(maxsize=64)
 def reproducible_jit(function: Callable[..., Any], **options: Any) -> Any:
     """``jax.jit``, such that a resumed study compiles to the same arithmetic."""
     return jit_with(UNTUNED if on_accelerator() else WIDE_VECTORS, function, **options)
 
 
 @dataclass(frozen=True)
-class Constant:
-    """A scalar written into the program."""
-
-    identity: tuple[Any, bytes]
-    value: Any = field(compare=False, repr=False)
-
-
-Source = int | Constant  # values live in numbered slots
-
-
-@dataclass(frozen=True)
-class Step:
-    primitive: core.Primitive
-    signature: tuple[Any, ...]  # the parameters, with loop bodies as programs
-    inputs: tuple[Source, ...]
-    outputs: tuple[int, ...]
-    equation: Any = field(compare=False, repr=False)
-
-    def __call__(self, *operands: Any) -> Sequence[Any]:
-        if len(operands) > (own := len(self.equation.invars)):  # a loop, and its bodies' numbers
-            given = iter(operands[own:])
-            bodies = [
-                partial(body, *islice(given, len(body.inputs) - len(types)))
-                for body, types in self.signature[1:]
-            ]
-            return LOOPS[self.primitive.name](self.equation, operands[:own], *bodies)
-        params = self.primitive.get_bind_params(self.equation.params)
-        made = self.primitive.bind(*operands, **params)
-        return made if self.primitive.multiple_results else [made]
-
-
-@dataclass(frozen=True)
 class Program:
-    inputs: tuple[int, ...]
-    steps: tuple[Step, ...]
-    outputs: tuple[Source, ...]
+    """A jaxpr of a replicate's number and a cell's constants, which compares by what it does."""
 
-    def __call__(self, *arguments: Any) -> list[Any]:
-        slots = dict(zip(self.inputs, arguments, strict=True))
+    form: tuple[Any, ...]
+    jaxpr: core.Jaxpr = field(compare=False, repr=False)
 
-        def read(sources: Sequence[Source]) -> list[Any]:
-            return [each.value if isinstance(each, Constant) else slots[each] for each in sources]
+    def __call__(self, *constants: Any) -> Partial:
+        """Do the shared work, and return the rest as a function of the number."""
 
-        for step in self.steps:
-            slots.update(zip(step.outputs, step(*read(step.inputs)), strict=True))
-        return read(self.outputs)
+        def whole(constants: tuple[Any, ...], number: jax.Array) -> list[Any]:
+            return jax.core.eval_jaxpr(self.jaxpr, [], number, *constants)
 
-    def on_row(self, own: Sequence[Any], shared: Sequence[Any]) -> list[Any]:
-        return self(*own, *shared)
-
-
-def _scan(equation: Any, operands: Sequence[Any], body: Callable[..., Any]) -> list[Any]:
-    """What is scanned over, or stacked, has one axis more than in the body."""
-
-    def same_rank(outside: Any, inside: Any) -> int:
-        return sum(a.aval.ndim == b.aval.ndim for a, b in zip(outside, inside, strict=True))
-
-    (inner,) = jaxprs_in_params(equation.params)
-    n_whole = same_rank(equation.invars, inner.invars)
-    n_carried = same_rank(equation.outvars, inner.outvars)
-    fixed, start = operands[: n_whole - n_carried], operands[n_whole - n_carried : n_whole]
-
-    def step(state: list[Any], items: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-        made = body(*fixed, *state, *items)
-        return made[:n_carried], made[n_carried:]
-
-    options = {name: equation.params[name] for name in ("length", "reverse", "unroll")}
-    state, stacked = jax.lax.scan(step, list(start), operands[n_whole:], **options)
-    return state + stacked
+        wrapped = linear_util.wrap_init(partial(whole, constants), debug_info=self.jaxpr.debug_info)
+        number = partial_eval.PartialVal.unknown(self.jaxpr.invars[0].aval)
+        own, _, shared = partial_eval.trace_to_jaxpr_nounits(wrapped, [number], instantiate=True)
+        # A loop's shared part is stored for every turn, which can undo its bound on memory.
+        if sum(map(np.size, shared)) > MOST_STORED + 8 * max(_sizes(self.jaxpr), default=0):
+            return Partial(whole, constants)
+        return Partial(partial(jax.core.eval_jaxpr, own), shared)
 
 
-def _while(equation: Any, operands: Sequence[Any], goes_on: Any, body: Any) -> list[Any]:
-    given = iter(operands)
-    for_test, fixed = ([*islice(given, equation.params[f"{k}_nconsts"])] for k in ("cond", "body"))
-    return jax.lax.while_loop(
-        lambda state: goes_on(*for_test, *state)[0], lambda state: body(*fixed, *state), [*given]
-    )
+class Staged(NamedTuple):
+    """``program(*constants)(number)`` gives the outputs that ``dtypes`` names."""
+
+    program: Program
+    constants: list[Any]
+    dtypes: dict[str, np.dtype]
+    drops_sort: bool  # as ``x.sort()`` does, which sorts in place only in NumPy
+
+    @property
+    def sizes(self) -> list[int]:
+        """Of the arrays that one replicate makes, which gauge its memory and its work."""
+        return _own_sizes(self.program)
+
+    @property
+    def varies(self) -> bool:
+        """Whether the replicate's number reaches any output."""
+        return any(self.program.jaxpr.invars[0] in step.invars for step in self.program.jaxpr.eqns)
+
+    def one_by_one(self, numbers: range) -> Iterator[list[jax.Array]]:
+        own = reproducible_jit(self.program)(*self.constants)
+        return (reproducible_jit(_apply)(own, np.uint32(number)) for number in numbers)
+
+    def compute(self, numbers: range) -> np.ndarray:
+        """A few replicates in this process alone, as an array with a field for each outcome."""
+        return np.array([*map(tuple, self.one_by_one(numbers))], list(self.dtypes.items()))
+
+    def digest(self) -> str:
+        """Changes when the computation does, including its arrays and its calls to Python."""
+        form = re.sub(r"0x[0-9a-f]+", "", repr((self.program, self.dtypes)))
+        return source_digest([form, *map(contents, self.constants)])
 
 
-# Loops are traced again, since a jaxpr cannot be given further arguments.
-LOOPS: dict[str, Callable[..., list[Any]]] = {"scan": _scan, "while": _while}
+def stage(replicate: Callable[..., dict[str, Any]], keys: np.ndarray) -> Staged:
+    """Trace ``replicate(keys, number)``, which returns named arrays."""
+    in_order = jax.make_jaxpr(lambda n, k: OrderedDict(replicate(k, n)), return_shape=True)
+    traced, shapes = in_order(np.uint32(0), keys)  # JAX would sort a plain dict
+    jaxpr, constants = traced.jaxpr, [keys, *traced.consts]
+    inputs = [*jaxpr.invars, *jaxpr.constvars]
 
+    def lifted(atom: Any) -> Any:
+        if not isinstance(atom, core.Literal) or jax.typeof(atom.val).dtype.kind in "bu":
+            return atom  # a hash needs its unsigned constants, to be quick
+        constants.append(atom.val)
+        inputs.append(core.Var(atom.aval))
+        return inputs[-1]
 
-def flatten(traced: Any, lifted: str = "") -> tuple[Program, dict[int, Any]]:
-    """A jaxpr as a program, and by slot the arrays that it closes over. Among those are its
-    numbers of the ``lifted`` kinds of dtype, except inside the jitted functions that it calls."""
-    inputs = tuple(range(len(getattr(traced, "jaxpr", traced).invars)))
-    steps: list[Step] = []
-    arrays: dict[int, Any] = {}
-    outputs = _append(traced, inputs, steps, arrays, count(len(inputs)), lifted)
-    return Program(inputs, tuple(steps), outputs), arrays
-
-
-def _append(
-    traced: Any,
-    arguments: Sequence[Source],
-    steps: list[Step],
-    arrays: dict[int, Any],
-    fresh: Iterator[int],
-    lifted: str = "",
-) -> tuple[Source, ...]:
-    def supply(value: Any) -> int:
-        arrays[slot := next(fresh)] = value
-        return slot
-
-    def read(atom: Any) -> Source:
-        if not isinstance(atom, core.Literal):
-            return slots[atom]
-        if np.ndim(atom.val) or atom.aval.dtype.kind in lifted:  # type: ignore[attr-defined]
-            return supply(atom.val)
-        return Constant((atom.aval, np.asarray(atom.val).tobytes()), atom.val)
-
-    jaxpr, closed_over = getattr(traced, "jaxpr", traced), getattr(traced, "consts", ())
-    slots: dict[Any, Any] = dict(zip(jaxpr.constvars, map(supply, closed_over), strict=True))
-    slots.update(zip(jaxpr.invars, arguments, strict=True))
-    for equation in jaxpr.eqns:
-        inputs = tuple(map(read, equation.invars))
-        if body := CALLS.get(equation.primitive.name):
-            outputs = _append(equation.params[body], inputs, steps, arrays, fresh)
-        else:
-            signature, numbers = _signature(equation, bool(lifted))
-            inputs += tuple(map(supply, numbers))
-            outputs = made = tuple(next(fresh) for _ in equation.outvars)
-            steps.append(Step(equation.primitive, signature, inputs, made, equation))
-        slots.update(zip(equation.outvars, outputs, strict=True))
-    return tuple(map(read, jaxpr.outvars))
-
-
-def _signature(equation: Any, lifts: bool) -> tuple[tuple[Any, ...], list[Any]]:
-    """A step's parameters, and the floats that are lifted out of a loop's bodies."""
-    params = equation.params
-    if lifts and equation.primitive.name in LOOPS:
-        names = [name for name in ("jaxpr", "cond_jaxpr", "body_jaxpr") if name in params]
-        flat = [flatten(params[name], "f") for name in names]
-        if numbers := [each for _, arrays in flat for each in arrays.values()]:
-            bodies = [
-                (replace(body, inputs=(*arrays, *body.inputs)), tuple(params[name].in_avals))
-                for name, (body, arrays) in zip(names, flat, strict=True)
-            ]
-            options = tuple(item for item in params.items() if item[0] not in names)
-            return (options, *bodies), numbers
-    return tuple((name, _comparable(each)) for name, each in params.items()), []
-
-
-def _comparable(parameter: Any) -> Any:
-    if isinstance(parameter, tuple):
-        return tuple(map(_comparable, parameter))
-    return _body(parameter) if isinstance(parameter, JAXPRS) else parameter
+    steps = [step.replace(invars=[*map(lifted, step.invars)]) for step in jaxpr.eqns]
+    read = {id(atom) for atom in chain(jaxpr.outvars, *(step.invars for step in steps))}
+    unread = [step.params.get("name") for step in steps if read.isdisjoint(map(id, step.outvars))]
+    jaxpr = jaxpr.replace(constvars=[], invars=inputs, eqns=steps)
+    jaxpr, _ = partial_eval.dce_jaxpr(jaxpr, [True] * len(shapes), instantiate=True)
+    dtypes = {name: each.dtype for name, each in shapes.items()}
+    return Staged(Program(_form(jaxpr), jaxpr), constants, dtypes, "sort" in unread)
 
 
 @lru_cache(maxsize=256)
-def _body(traced: Any) -> tuple[Any, ...]:
-    program, arrays = flatten(traced)
-    types = tuple(each.aval for each in getattr(traced, "jaxpr", traced).invars)
-    return program, types, tuple((jax.typeof(each), contents(each)) for each in arrays.values())
+def _form(traced: Any) -> tuple[Any, ...]:
+    """A jaxpr's steps and arrays as nested tuples, with its variables numbered."""
+    jaxpr, numbers = getattr(traced, "jaxpr", traced), dict[Any, int]()
+
+    def plain(part: Any) -> Any:
+        if isinstance(part, core.Var):
+            return numbers.setdefault(part, len(numbers)), part.aval
+        if isinstance(part, core.Literal):
+            return contents(part.val), part.aval
+        if isinstance(part, core.Jaxpr | core.ClosedJaxpr):
+            return _form(part)
+        return tuple(map(plain, part)) if isinstance(part, list | tuple) else part
+
+    parts = [jaxpr.constvars, [*map(contents, getattr(traced, "consts", ()))], jaxpr.invars]
+    for step in jaxpr.eqns:
+        # A custom derivative is a new function in every trace, and a study never calls it.
+        options = step.params.get("call_jaxpr") or [*step.params.items()]
+        python = source_digest(step.params["callback"]) if "callback" in step.params else None
+        parts.append([step.primitive, options, python, step.invars, step.outvars])
+    return plain([parts, jaxpr.outvars])
+
+
+def _apply(own: Partial, number: jax.Array) -> list[jax.Array]:
+    return own(number)
+
+
+@lru_cache(maxsize=32)
+def _own_sizes(program: Program) -> list[int]:
+    number, *constants = (each.aval for each in program.jaxpr.invars)
+    return [1, *_sizes(jax.make_jaxpr(_apply)(jax.eval_shape(program, *constants), number).jaxpr)]
+
+
+def _sizes(jaxpr: core.Jaxpr) -> Iterator[int]:
+    for step in jaxpr.eqns:
+        yield from (getattr(each.aval, "size", 1) for each in step.outvars)
+        for body in core.jaxprs_in_params(step.params):
+            yield from _sizes(body)

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from datetime import UTC, datetime
 from functools import partial
 from importlib.metadata import version
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,13 +23,15 @@ from jdistest.simulate.cell import describe, stage_cell
 from jdistest.simulate.devices import chunks, on_leader
 from jdistest.simulate.host import Hosted
 from jdistest.simulate.intervals import RunningMoments, tabulated
+from jdistest.simulate.programs import Staged
 from jdistest.simulate.results import Results, Row, interval_columns, rounded, to_csv
 from jdistest.simulate.search import least_size, next_start
 from jdistest.simulate.settings import require_known
-from jdistest.simulate.staging import Staged
 from jdistest.simulate.study import Search, Study
 
 KEPT_BYTES = 2**27  # of traces, from checking the cells until they run
+TRACE_BYTES = 2**21  # roughly, besides its arrays
+REPLAYED = 64  # replicates of each row
 Progress = Callable[[float, str], object]  # the share that is done, and what is running
 
 
@@ -78,9 +81,10 @@ def run(
         folder, manifest, this_run = Path(out), {}, _environment()
         cells = [cell.labels for cell in study.cells()]
         identity = {"seed": study.seed, "config": config, "cells": cells, "functions": functions}
+        replays = partial(_replays, study, folder)
 
         def begin() -> None:
-            manifest.update(held.enter_context(store.claim(folder, identity)))
+            manifest.update(held.enter_context(store.claim(folder, identity, replays)))
             manifest["runs"].append(this_run)
             store.write_manifest(folder, manifest)
 
@@ -165,10 +169,11 @@ def _check_cells(study: Study, progress: Progress, fingerprint: bool) -> Checked
         progress(0.0, f"checking {describe(cell.labels)}")
         staged = stage_cell(study, cell.settings | ({search.over: search.start} if search else {}))
         names |= dict.fromkeys(tabulated(staged.dtypes))
+        room -= TRACE_BYTES + sum(getattr(each, "nbytes", 0) for each in staged.constants)
         if search:
             flags = [name for name in tabulated(staged.dtypes) if staged.dtypes[name].kind == "b"]
             require_known("true-or-false outcome to search on", search.outcome, flags)
-        elif (room := room - staged.nbytes) > 0 or not kept:
+        elif room > 0 or not kept:
             kept[index] = staged
         if isinstance(staged, Hosted):
             hosted.add(index)
@@ -181,7 +186,24 @@ def _check_cells(study: Study, progress: Progress, fingerprint: bool) -> Checked
     columns += [column for name in outcomes for column in interval_columns(name)]
     if twice := [name for name in columns if columns.count(name) > 1]:
         raise ValueError(f"two columns would be named {twice[0]!r}; rename the axis or outcome.")
-    return Checked(outcomes, digest.hexdigest() if fingerprint else None, kept, hosted)
+    functions = store.SCHEME + digest.hexdigest() if fingerprint else None
+    return Checked(outcomes, functions, kept, hosted)
+
+
+def _replays(study: Study, out: Path) -> bool:
+    """Whether each row's first stored replicates come out again, up to rounding."""
+    for index, cell in enumerate(study.cells()):
+        size = study.search.start if study.search else None
+        tried = {study.search.over: size} if study.search else {}
+        for stored, _ in islice(store.read_chunks(store.cell_folder(out, index, size)), 1):
+            stored = stored[:REPLAYED]
+            now = stage_cell(study, cell.settings | tried).compute(range(len(stored)))
+            if now.dtype.names != stored.dtype.names:
+                return False
+            old, new = (np.array(x[stored["valid"]].tolist(), float) for x in (stored, now))
+            if not np.allclose(new, old, rtol=1e-4, atol=1e-6):
+                return False
+    return True
 
 
 def _rows(

@@ -1,4 +1,4 @@
-"""A digest of Python functions that JAX cannot trace: their code and all that it refers to."""
+"""What a Python function is made of: its code and all that it refers to, and their digest."""
 
 import dis
 import hashlib
@@ -36,6 +36,17 @@ def source_digest(value: Any) -> str:
 def mentions(value: Any, pattern: str) -> bool:
     """Whether a name or a string in a function, or in anything that it refers to, matches."""
     return any(isinstance(part, str) and re.search(pattern, part) for part in _parts(value, (), {}))
+
+
+def uses_jax(function: Any) -> bool:
+    return mentions(function, r"^'(jax\w* |at'$)")
+
+
+def is_numpy_code(function: Any) -> bool:
+    """Whether it uses NumPy or SciPy, and neither JAX nor this library. It may trace all the same,
+    as ``np.sum`` does, and would then compute in JAX's 32 bits."""
+    is_ours = uses_jax(function) or mentions(function, "^'jdistest ")
+    return not is_ours and mentions(function, "^'(numpy|scipy) ")
 
 
 def reads(value: Any, parameter: str) -> bool:

@@ -5,7 +5,7 @@ import json
 import os
 import sys
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
@@ -18,12 +18,18 @@ from jdistest.simulate.results import Results
 FORMAT, VERSION = "jdistest study", 1
 MANIFEST, RESULTS, EXPONENTS, CHUNKS = "manifest.json", "results.csv", "exponents.csv", "chunks"
 WRITTEN = (RESULTS, EXPONENTS, CHUNKS, "figure-*.png")
+SCHEME = "2:"  # begins a digest of functions; those made in another way cannot be compared
 COSMETIC = {"title", "figures", "chunk_size"}  # keys that cannot change a result
 
 
 @contextmanager
-def claim(folder: Path, identity: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Hold the folder for one run, and give its manifest. Another study's folder is refused."""
+def claim(
+    folder: Path, identity: dict[str, Any], replays: Callable[[], bool]
+) -> Iterator[dict[str, Any]]:
+    """Hold the folder for one run, and give its manifest. Another study's folder is refused.
+
+    Where digests cannot be compared, ``replays`` says whether the functions are the stored ones.
+    """
     if folder.exists() and not folder.is_dir():
         raise ValueError(f"{folder} is a file; name a folder for the study.")
     folder.mkdir(parents=True, exist_ok=True)
@@ -31,7 +37,7 @@ def claim(folder: Path, identity: dict[str, Any]) -> Iterator[dict[str, Any]]:
         manifest = {"format": FORMAT, "format_version": VERSION, **identity, "runs": []}
         if (folder / MANIFEST).exists():
             stored = read_manifest(folder)
-            _require_same_study(folder, stored, identity)
+            _require_same_study(folder, stored, identity, replays)
             manifest |= {"runs": stored["runs"], "results": stored.get("results")}
         elif taken := [path for pattern in WRITTEN for path in folder.glob(pattern)]:
             raise ValueError(f"{folder} has {taken[0].name} but no {MANIFEST}; use another folder.")
@@ -58,14 +64,17 @@ def _locked(folder: Path) -> Iterator[None]:
         yield
 
 
-def _require_same_study(folder: Path, stored: dict[str, Any], identity: dict[str, Any]) -> None:
+def _require_same_study(
+    folder: Path, stored: dict[str, Any], identity: dict[str, Any], replays: Callable[[], bool]
+) -> None:
     advice = "run that study to resume it, or use another folder."
     for key, value in stored["config"].items():
         if key not in COSMETIC and value != (now := identity["config"].get(key)):
             raise ValueError(f"{folder} holds a study with {key} = {value}, not {now}; {advice}")
     if stored["cells"] != identity["cells"]:
         raise ValueError(f"{folder} holds a study with its grid in another order; {advice}")
-    if stored["functions"] != identity["functions"]:
+    is_comparable = (stored["functions"] or SCHEME).startswith(SCHEME)
+    if not (stored["functions"] == identity["functions"] if is_comparable else replays()):
         raise ValueError(
             f"{folder} holds a study of other functions, or of the same ones traced by another "
             "version of jdistest or JAX, or for another kind of device. It still opens with load "

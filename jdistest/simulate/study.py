@@ -75,7 +75,7 @@ class Study(Settings):
         replicates: the data sets in each cell, at most 10⁹.
         scenario: what draws one data set: a function, or a built-in scenario as a name or as a
             dict of ``name`` and options. A function gets ``key``, ``shared_key``, a NumPy ``rng``
-            and the grid's values by name. It runs on the host if JAX cannot trace it.
+            and the grid's values by name. One written with NumPy runs in a plain loop.
         procedure: what analyses it, in the same forms. A function gets the scenario's data first,
             and returns a test's result, a flag, a number, or a dict of those.
         grid: for each axis a list of values, which may be functions, or a dict from labels to

@@ -1,7 +1,7 @@
 """One replicate of one cell: its random numbers, its data and its outcomes."""
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -13,13 +13,13 @@ from jdistest.core.checks import THREEFRY
 from jdistest.core.execution import PyTree, to_numpy
 from jdistest.core.sequential import ahead_setting
 from jdistest.simulate.outcomes import by_name, can_share, outcomes_of
-from jdistest.simulate.staging import Staged, stage
+from jdistest.simulate.programs import Staged, stage
 from jdistest.simulate.study import Study
 
 RANDOM = ("key", "shared_key", "rng")  # the parameters that a function may name for randomness
 DATA, NULL, ANALYSIS = range(3)  # a cell's streams
-# A shared null widens the intervals, so it must cut the work by this factor. It lies between the
-# savings of the regression bootstrap on a fresh design and on a fixed one.
+# A shared null widens the intervals, so it must cut the arrays that a replicate makes by this
+# factor. One that depends on the data, as a bootstrap does, saves only its random numbers.
 LEAST_SAVING = 1.5
 
 drawing_ahead = ahead_setting()
@@ -40,47 +40,46 @@ class Trial:
         self._names_shared_key = "shared_key" in self._takes[ANALYSIS]
         self._design = _keys(self.design_words)
 
-    def stage(self, fill: Callable[..., Any] | None = None, example: Sequence[Any] = ()) -> Staged:
-        """Trace a replicate, or only its analysis of the data ``fill(leaves)``."""
+    def stage(self) -> Staged:
+        """Trace a replicate, with a null of its own or one for the whole cell."""
         shareable = []
 
-        def replicate(words: Any, number: Any, *leaves: Any, share: bool) -> dict[str, Any]:
-            of_data, null, of_analysis = _keys(words)
-            data = fill(leaves) if fill else self._draw(of_data, number)
+        def replicate(words: jax.Array, number: jax.Array, share: bool) -> dict[str, Any]:
+            _, null, of_analysis = _keys(words)
             key = null if share else jax.random.fold_in(of_analysis, number)
+            data = self.draw_traced(words, number)
             with drawing_ahead(share or self._names_shared_key):
                 named = self._analyse(data, key=key, shared_key=null)
             shareable.append(can_share(named, self.study.level))
             return outcomes_of(named, self.study, share or self._names_shared_key, like=number)
 
         if self.shares_null is not None:
-            return stage(partial(replicate, share=self.shares_null), self.words, *example)
-        fresh = stage(partial(replicate, share=False), self.words, *example)
+            return stage(partial(replicate, share=self.shares_null), self.words)
+        fresh = stage(partial(replicate, share=False), self.words)
         # Only a test may share its key, because only then can the intervals allow for it.
         if not (self.study.share_null and "key" in self._takes[ANALYSIS] and shareable[0]):
             return fresh
-        shared = stage(partial(replicate, share=True), self.words, *example)
-        self.shares_null = LEAST_SAVING * shared.work <= fresh.work
+        shared = stage(partial(replicate, share=True), self.words)
+        self.shares_null = LEAST_SAVING * sum(shared.sizes) <= sum(fresh.sizes)
         return shared if self.shares_null else fresh
 
     def draw_traced(self, words: jax.Array, number: jax.Array) -> Any:
-        return self._draw(_keys(words)[DATA], number)
+        offered = {
+            "key": jax.random.fold_in(_keys(words)[DATA], number),
+            "shared_key": self._design,
+        }
+        return self.draw(**{k: v for k, v in offered.items() if k in self._takes[DATA]})
 
     def draw_on_host(self, number: int) -> Any:
-        return to_numpy(self.draw(**self._random(DATA, number, self._design)))
+        return self.draw(**self._random(DATA, number, self._design))
 
-    def analyse_on_host(self, number: int, data: Any, share: bool = False) -> dict[str, Any]:
-        random = self._random(ANALYSIS, number, null := self._streams[NULL])
-        named = self._analyse(data, **random | ({"key": null} if share else {}))
+    def analyse_on_host(self, number: int, data: Any) -> dict[str, Any]:
+        named = self._analyse(data, **self._random(ANALYSIS, number, self._streams[NULL]))
         named = {
             k: to_numpy(v) if isinstance(v, PyTree | jax.Array) else v for k, v in named.items()
         }
-        found = outcomes_of(named, self.study, share or self._names_shared_key, like=None)
+        found = outcomes_of(named, self.study, self._names_shared_key, like=None)
         return {name: np.asarray(value)[()] for name, value in found.items()}
-
-    def _draw(self, root: jax.Array, number: jax.Array) -> Any:
-        offered = {"key": jax.random.fold_in(root, number), "shared_key": self._design}
-        return self.draw(**{k: v for k, v in offered.items() if k in self._takes[DATA]})
 
     def _analyse(self, data: Any, **offered: Any) -> dict[str, Any]:
         random = {k: v for k, v in offered.items() if k in self._takes[ANALYSIS]}

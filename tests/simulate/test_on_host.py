@@ -15,7 +15,6 @@ from jdistest.core.data import read_data
 from jdistest.core.domains import on_range
 from jdistest.core.execution import is_traced
 from jdistest.simulate import Study, load, load_replicates, run
-from jdistest.simulate.cell import stage_cell
 from jdistest.simulate.source import source_digest
 from tests.simulate.parts import shifted, simulated_test, small_study, uniform
 
@@ -116,16 +115,6 @@ def test_a_cell_may_have_no_noise(levels):
     np.testing.assert_allclose(results["value"][:2], noisy(None, 0)[0], rtol=1e-5)
     widths = results["value_upper"] - results["value_lower"]
     np.testing.assert_array_equal(widths > 1e-5, results["noise"] > 0)
-
-
-def test_a_jax_procedure_keeps_its_batches_and_its_shared_null():
-    design = np.linspace(0, 1, 5)
-    study = small_study(
-        scenario=lambda rng, shift: (design, rng.random(8)),
-        procedure=lambda x, y, key: simulated_test(y + np.asarray(x)[0], key),
-    )
-    cell = stage_cell(study, {"shift": 0.0})
-    assert cell.analysis.layout.varies == [False, True] and "reject:strict" in cell.dtypes
 
 
 @pytest.mark.parametrize(

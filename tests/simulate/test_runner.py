@@ -114,15 +114,16 @@ def test_a_pvalue_from_a_bound_owes_nothing_to_the_shared_null():
     assert run(small_study(procedure=certain, level=0.01))["reject_lower"].min() > 0.99
 
 
-def makes_null(program):
-    made = (variable.aval for step in program.steps for variable in step.equation.outvars)
-    return any(each.shape == (199,) and each.dtype == np.uint32 for each in made)
+def makes_null(cell):
+    """Whether each replicate draws the 199 random words of ``simulated_test``."""
+    own = jax.eval_shape(cell.program, *cell.constants)
+    return "u32[199]" in str(jax.make_jaxpr(lambda own: own(np.uint32(0)))(own))
 
 
 def test_a_shared_null_is_simulated_outside_the_replicates():
     shared = stage_cell(small_study(procedure=simulated_test), {"shift": 0.0})
     fresh = stage_cell(small_study(procedure=simulated_test, share_null=False), {"shift": 0.0})
-    assert makes_null(shared.shared) and not makes_null(shared.each) and makes_null(fresh.each)
+    assert "reject:strict" in shared.dtypes and not makes_null(shared) and makes_null(fresh)
 
 
 @pytest.mark.parametrize(
@@ -139,7 +140,7 @@ def test_a_null_is_shared_only_where_that_saves_work(scenario, procedure, shared
 
 def test_a_null_too_small_to_stand_for_all_is_not_shared():
     staged = stage_cell(small_study(procedure=simulated_test, level=0.01), {"shift": 0.0})
-    assert makes_null(staged.each) and "reject:strict" not in staged.dtypes
+    assert makes_null(staged) and "reject:strict" not in staged.dtypes
 
 
 def test_a_search_finds_the_size_and_resumes(tmp_path):
@@ -200,8 +201,7 @@ def test_a_study_lowers_for_cuda_with_no_callback_or_rounded_product():
     staged = stage_cell(study, {})
 
     def batch(numbers):
-        shared = staged.shared(*staged.arguments)
-        return jax.vmap(lambda number: staged.each(number, *shared))(numbers)
+        return jax.vmap(staged.program(*staged.constants))(numbers)
 
     assert faults_on_cuda(jax.jit(batch).trace(np.arange(4, dtype=np.uint32))) == []
 

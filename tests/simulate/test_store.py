@@ -150,6 +150,19 @@ def test_a_folder_of_format_1_opens_and_resumes(tmp_path):
     assert (folder / "results.csv").read_bytes().splitlines() == table.splitlines()
 
 
+@pytest.mark.parametrize("procedure", [describe, lambda data: np.mean(data)])
+def test_functions_whose_digest_cannot_be_compared_must_give_the_stored_replicates(
+    procedure, tmp_path
+):
+    results = run(small_study(procedure=procedure), tmp_path)
+    store.write_manifest(tmp_path, store.read_manifest(tmp_path) | {"functions": "0" * 64})
+    (tmp_path / "chunks/0001/0000000200.npz").unlink()
+    for other in [lambda data: procedure(data * 1.01), lambda data: {"other": data[0]}]:
+        with pytest.raises(ValueError, match="other functions"):
+            run(small_study(procedure=other), tmp_path)
+    assert run(small_study(procedure=procedure), tmp_path) == results
+
+
 def test_any_flipped_bit_is_seen_or_harmless(tmp_path):
     chunk = np.rec.fromarrays([np.arange(3.0)], names="value")
     store.write_chunk(tmp_path, 0, chunk, "digest")

@@ -1,12 +1,14 @@
 """Splitting a replicate changes no value, shares what it can, and compiles equal cells once."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from jdistest.simulate import Study, run
-from jdistest.simulate.staging import stage
+from jdistest.simulate.programs import stage
 
 KEYS = np.array([3, 4], np.uint32)
 
@@ -27,13 +29,14 @@ def replicate(offset=0.0, table=(1.0, 2.0, 3.0), steps=3):
     return run
 
 
-def names(program):
-    return {step.primitive.name for step in program.steps}
+def own_steps(staged):
+    own = jax.eval_shape(staged.program, *staged.constants)
+    return set(re.findall(r"= (\w+)", str(jax.make_jaxpr(lambda own, n: own(n))(own, KEYS[0]))))
 
 
 def test_the_two_programs_give_what_the_whole_does(precision):
     staged = stage(replicate(0.3), KEYS)
-    split = jax.jit(lambda number: staged.each(number, *staged.shared(*staged.arguments)))
+    split = jax.jit(lambda number: staged.program(*staged.constants)(number))
     whole = jax.jit(replicate(0.3))
     for number in np.arange(4, dtype=np.uint32):
         assert dict(zip(staged.dtypes, split(number), strict=True)) == whole(KEYS, number)
@@ -41,18 +44,28 @@ def test_the_two_programs_give_what_the_whole_does(precision):
 
 def test_work_inside_a_jitted_call_is_shared_unless_the_number_reaches_it():
     staged = stage(replicate(), KEYS)
-    assert {"sort", "sin"} <= names(staged.shared) - names(staged.each)
-    assert {"cos", "reduce_sum"} <= names(staged.each) - names(staged.shared)
-    assert staged.cells == 50
+    assert {"sort", "sin", "cos", "reduce_sum"} & own_steps(staged) == {"cos", "reduce_sum"}
+    assert max(staged.sizes) == 50
+
+
+@pytest.mark.parametrize(("turns", "is_shared"), [(4, True), (2**17, False)])
+def test_a_loops_shared_part_is_stored_only_if_it_is_small(turns, is_shared):
+    def run(keys, number):
+        def step(total, turn):
+            return total + jnp.cos(jnp.sin(turn + jnp.arange(1000.0)) * total).sum(), None
+
+        return {"x": jax.lax.scan(step, number.astype(float), jnp.arange(float(turns)))[0]}
+
+    assert ("sin" not in own_steps(stage(run, KEYS))) == is_shared
 
 
 def test_cells_that_differ_in_data_have_equal_programs_and_different_digests():
     first, again = stage(replicate(), KEYS), stage(replicate(), KEYS)
     assert first.digest() == again.digest()
     for other in [stage(replicate(offset=0.5), KEYS), stage(replicate(table=(1.0, 2, 4)), KEYS)]:
-        assert (other.each, other.shared) == (first.each, first.shared)
+        assert other.program == first.program
         assert other.digest() != first.digest()
-    assert stage(replicate(steps=4), KEYS).each != first.each
+    assert stage(replicate(steps=4), KEYS).program != first.program
 
 
 @pytest.mark.parametrize("change", [lambda x: x * 0.25, lambda x: x + 0.5])
@@ -66,27 +79,40 @@ def test_a_loop_with_another_body_is_another_program(change):
         return stage(run, KEYS)
 
     first, other = looped(lambda x: x * 0.5), looped(change)
-    assert first.each != other.each
+    assert first.program != other.program
     assert first.digest() != other.digest()
 
 
+def test_an_array_that_a_jitted_function_closes_over_is_part_of_the_program():
+    def closing_over(table):
+        pick = jax.jit(lambda number: jnp.asarray(table)[number % 2000])
+        return stage(lambda keys, number: {"x": pick(number)}, KEYS)
+
+    first, other = closing_over(np.zeros(2000)), closing_over(np.eye(2000)[1000])
+    assert first.digest() != other.digest()
+    assert [each.compute(range(1000, 1001))["x"] for each in (first, other)] == [0, 1]
+
+
 def plain_numbers(rate, count):
-    def run(keys, number):
-        start = number.astype(float) * rate + keys[0].astype(float)
+    @jax.jit
+    def looped(start, rate):
         last, path = jax.lax.scan(
             lambda x, shock: (rate * x + shock + start, x), 0.0, jnp.arange(4.0), reverse=True
         )
         grown = jax.lax.while_loop(lambda x: x < 99 * rate, lambda x: x * (1 + rate), start)
-        return {"last": last, "first": path[0], "grown": grown, "few": number.astype(int) < count}
+        return {"last": last, "first": path[0], "grown": grown}
+
+    def run(keys, number):
+        start = number.astype(float) * rate + keys[0].astype(float)
+        return looped(start, rate) | {"few": number.astype(int) < count}
 
     return run
 
 
-def test_numbers_in_code_that_is_not_jitted_are_arguments_in_loops_too(precision):
+def test_numbers_in_code_that_is_not_jitted_are_arguments(precision):
     first, other = stage(plain_numbers(0.3, 1), KEYS), stage(plain_numbers(0.8, 3), KEYS)
-    assert (other.each, other.shared) == (first.each, first.shared)
-    assert other.digest() != first.digest()
-    found = first.each(np.uint32(2), *first.shared(*other.arguments))
+    assert other.program == first.program and other.digest() != first.digest()
+    found = first.program(*other.constants)(np.uint32(2))
     wanted = plain_numbers(0.8, 3)(KEYS, np.uint32(2))
     np.testing.assert_allclose(found, [*wanted.values()], rtol=1e-6)
 
