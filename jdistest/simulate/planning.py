@@ -162,7 +162,7 @@ def required_samples(
     (1927). Nearest equivalent: R's ``power.t.test``.
     """
     study = _study(test, alternative, key, level, n_replicates)
-    target = number("power", power, at_least=max(study.level, 0.01), at_most=0.99)
+    target = float(number("power", power, at_least=max(study.level, 0.01), at_most=0.99))
     smallest = whole("min_samples", min_samples)
     limit = whole("max_samples", max_samples, at_least=smallest)
     start = min(max(smallest, 64), limit)
@@ -175,11 +175,11 @@ def required_samples(
         return success_rate(tried[size], "reject", study.replicates)
 
     found = least_size(rate_at, search, start)
-    estimate, lower, upper = (as_float(math.inf if size is None else size) for size in found)
+    estimate, lower, upper = as_float(np.array([math.inf if x is None else x for x in found]))
     curve = _curve(study, sorted(tried), [tried[size] for size in sorted(tried)])
-    lower = np.minimum(lower, limit)
-    fields = {"estimate": estimate, "lower": lower, "upper": upper, "valid": curve.valid.any()}
-    return jax.device_put(RequiredSamples(**fields, target=target, curve=curve))
+    fields = {"estimate": estimate, "lower": np.minimum(lower, limit), "upper": upper}
+    placed = jax.device_put(fields | {"valid": curve.valid.any(), "curve": curve})
+    return RequiredSamples(**placed, target=target)
 
 
 def _study(test: Test, alternative: Any, key: Key, level: float, n_replicates: int) -> Study:
@@ -187,7 +187,7 @@ def _study(test: Test, alternative: Any, key: Key, level: float, n_replicates: i
     require_concrete(outside, test, alternative, key, level)
     if not callable(test):
         raise ValueError(f"test must be a function of the data, got {test!r}.")
-    level = number("level", level, above=0, below=1)
+    level = float(number("level", level, above=0, below=1))
     generate = _generator(alternative)
     takes = inspect.signature(test).parameters
 
@@ -244,13 +244,13 @@ def _generator(alternative: Any) -> Callable[[jax.Array, int], Any]:
     if labels is None:
         return lambda key, size: draw(key, table, size)
     values = whole_symbols(read_data(labels, "alternative"), "alternative")
-    if abs(values).max() >= 2**31:
+    if np.abs(values).max() >= 2**31:
         raise ValueError("alternative has labels beyond 32 bits; number them 0, 1, 2, ...")
     return lambda key, size: jax.numpy.asarray(values)[draw(key, table, size)]
 
 
 def _curve(study: Study, sizes: list[int], summaries: list[dict[str, Any]]) -> Power:
-    rates = as_float([success_rate(each, "reject", study.replicates) for each in summaries])
+    rates = as_float(np.array([success_rate(x, "reject", study.replicates) for x in summaries]))
     n_invalid = np.array([each["invalid"] for each in summaries])
     fields: dict[str, Any] = dict(zip(["estimate", "lower", "upper"], rates.T, strict=True))
     fields |= {"n_samples": np.array(sizes), "n_invalid": n_invalid}

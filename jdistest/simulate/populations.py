@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from jdistest.core.execution import AnyArray
+from jdistest.core.execution import AnyArray, xp
 
 Shape = Literal["uniform", "zipf", "geometric", "two_level"]
 Departure = Literal["paired", "paired_light", "bump", "spike", "truncated"]
@@ -37,9 +37,11 @@ def departed(
     """The mixture of the reference with a far distribution that lies exactly ``distance`` away."""
     if distance == 0:
         return reference
-    listed = isinstance(departure, list)
-    far = shaped(departure, len(reference), 0) if listed else FAR[departure](reference)  # type: ignore[arg-type,index]
-    reach = total_variation(far, reference)
+    if isinstance(departure, list):
+        far = shaped(departure, len(reference), 0)
+    else:
+        far = FAR[departure](reference)
+    reach = float(total_variation(far, reference))
     if distance > reach * (1 + 1e-9):
         raise ValueError(
             f"distance = {distance} is more than the departure {departure!r} can reach from this "
@@ -50,7 +52,7 @@ def departed(
 
 
 def total_variation(first: AnyArray, second: AnyArray) -> AnyArray:
-    return abs(first - second).sum(axis=-1) / 2
+    return xp.abs(first - second).sum(axis=-1) / 2
 
 
 def fixed_uniform(seed: Any, shape: tuple[int, ...]) -> np.ndarray:

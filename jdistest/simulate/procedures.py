@@ -87,7 +87,7 @@ def named_procedure(name: str, options: dict[str, Any], facts: Scenario | None) 
         raise ValueError(f"{name} takes {wanted}, but this scenario gives {facts.gives}.")
     options = dict(options)
     accuracy, gamma = (
-        number(extra, options.pop(extra), above=0) if extra in options else None
+        float(number(extra, options.pop(extra), above=0)) if extra in options else None
         for extra in ("accuracy", "gamma")
     )
     if gamma is not None and not isinstance(options.get("stop"), dict):

@@ -15,7 +15,7 @@ from pydantic import Field, model_validator
 
 from jdistest.core.categorical import alias_table, draw, multinomial
 from jdistest.core.data import Counts
-from jdistest.core.execution import AnyArray
+from jdistest.core.execution import AnyArray, xp
 from jdistest.core.frozen import bulk
 from jdistest.simulate.populations import Departure, Shape, departed, fixed_uniform, shaped, signs
 from jdistest.simulate.settings import Settings, require_known
@@ -219,15 +219,15 @@ class Pairs(Scenario):
         return x, jnp.where(jax.random.bernoulli(copies, self.dependence, x.shape), x, y)
 
 
-SIGNALS: dict[str, Callable[[jax.Array, float], jax.Array]] = {
+SIGNALS: dict[str, Callable[[AnyArray, float], AnyArray]] = {
     "cosine": lambda x, frequency: jnp.cos(2 * jnp.pi * frequency * x),
     "linear": lambda x, _: x - 0.5,
     "step": lambda x, _: (x > 0.5).astype(float),
     "bump": lambda x, _: jnp.exp(-(((x - 0.5) / 0.03) ** 2)),
     "smooth": lambda x, _: 0.5 * x**2 + 0.5 * jnp.sin(4 * jnp.pi * x),
-    "kink": lambda x, _: 0.5 * x**2 + 0.5 * abs(x - 0.5),
+    "kink": lambda x, _: 0.5 * x**2 + 0.5 * xp.abs(x - 0.5),
 }
-NOISES: dict[str, Callable[[jax.Array, AnyArray], jax.Array]] = {
+NOISES: dict[str, Callable[[jax.Array, AnyArray], AnyArray]] = {
     "normal": lambda key, x: jax.random.normal(key, x.shape),
     "heavy": lambda key, x: jax.random.t(key, 3, x.shape) / 3**0.5,
     "skewed": lambda key, x: jax.random.exponential(key, x.shape) - 1,
@@ -253,7 +253,7 @@ class Responses(Scenario):
         """What that further value is to the test."""
         raise NotImplementedError
 
-    def mean(self, x: AnyArray, *third: AnyArray) -> jax.Array:
+    def mean(self, x: AnyArray, *third: AnyArray) -> AnyArray:
         raise NotImplementedError
 
 

@@ -63,7 +63,7 @@ def distance(result: Any, facts: Any, _: Any, arguments: dict[str, Any]) -> dict
 def _errors(facts: Any, hypotheses: Any) -> np.ndarray:
     if isinstance(facts, Densities):
         return facts.errors(hypotheses)
-    return total_variation(np.asarray(hypotheses, float), facts.truth)
+    return np.asarray(total_variation(np.asarray(hypotheses, float), facts.truth))
 
 
 def _picked(result: Any, facts: Any, hypotheses: Any) -> dict[str, Any]:
