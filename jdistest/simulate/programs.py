@@ -82,8 +82,7 @@ class Staged(NamedTuple):
 
     def digest(self) -> str:
         """Changes when the computation does, including its arrays and its calls to Python."""
-        form = re.sub(r"0x[0-9a-f]+", "", repr((self.program, self.dtypes)))
-        return source_digest([form, *map(contents, self.constants)])
+        return source_digest([_text(self.program), self.dtypes, *map(contents, self.constants)])
 
 
 def stage(replicate: Callable[..., dict[str, Any]], keys: np.ndarray) -> Staged:
@@ -130,6 +129,11 @@ def _form(traced: Any) -> tuple[Any, ...]:
         python = source_digest(step.params["callback"]) if "callback" in step.params else None
         parts.append([step.primitive, options, python, step.invars, step.outvars])
     return plain([parts, jaxpr.outvars])
+
+
+@lru_cache(maxsize=32)  # it takes longer than tracing a cell
+def _text(program: Program) -> str:
+    return re.sub(r"0x[0-9a-f]+", "", repr(program))
 
 
 def _apply(own: Partial, number: jax.Array) -> list[jax.Array]:
