@@ -101,7 +101,8 @@ def _test(
         return replace(explain(0 * strays[None], 0 * strays[None]), novel_draws=strays)
 
     def by_departure(evidence: Evidence) -> Calibrated:
-        found, leading = evidence.pvalues, evidence.strengths.argmax()
+        found = evidence.pvalues
+        leading = xp.where(evidence.statistics > 0, evidence.strengths, -np.inf).argmax()
         scale = Scale.of(order.MOMENTS, order.SHARES).of_one(leading)
         power = xp.take(as_float(order.POWERS), leading)
         return Calibrated(

@@ -43,7 +43,7 @@ STEPS = 81.0 ** np.arange(4)  # they reach about 1, 3, 9 and 27 cosines
 N_COSINES = 48
 # Each view's share of the level. The last two have it for each tail, and for each bin.
 SHARES = np.array([0.2, 0.1, 0.09, 0.06, 0.16, 0.32, 0.025, 0.0006])
-MIDDLING = (-0.2, 2.2)  # strengths; order then takes about 0.01 of a joint test's level
+MIDDLING = (0.8, 3.6)  # strengths; order then takes about 0.01 of a joint test's level
 
 _EQUAL, _HALVINGS = 128, 13
 _HALVES = 2.0 ** np.arange(-_HALVINGS, 0) / _EQUAL

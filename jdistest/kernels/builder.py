@@ -26,10 +26,10 @@ LEAST_DOF_FOR_BUMPS = 40
 # Each step's share of the level, and the other statistics'. Only power depends on them, and on the
 # panels of scripts/calibrations/ it is flat within a factor of two.
 COLUMN_PATH = {3**3: 0.6, 3**6: 1.6, 3**9: 0.7, 3**12: 0.6, 3**15: 0.2, 3**18: 0.2}
-PRODUCT_PATH = {1: 1.7, 3**6: 0.2}
+PRODUCT_PATH = {1: 2.4, 3**6: 0.2}
 JOINT_PATH = {1: 0.15, 3**3: 0.15, 3**6: 0.1, 3**12: 0.1}
 SMOOTH_PATH = {1: 0.45, 2**5: 0.25, 2**9: 0.12, 2**13: 0.1, 2**17: 0.08}
-POLYNOMIAL_SHARE, BUMPS_SHARE, BANDS_SHARE = 3.0, 2.1, 2.0
+POLYNOMIAL_SHARE, BUMPS_SHARE, BANDS_SHARE = 4.0, 2.1, 2.0
 FINE_SHARE = 0.4  # what fine structure keeps of its share, among several columns
 EXTRA_SHARE = 0.06  # of a column that is in no pair, such as the fitted values, beside all others
 

@@ -12,7 +12,7 @@ from jdistest.regression.design import Design
 from jdistest.regression.rows import Time, Units
 from jdistest.search.series import Series
 
-PLAIN = 3.0  # the z-score of an autocorrelation that chance does not explain
+PLAIN = 2.5  # the z-score of an autocorrelation that chance does not explain
 N_LAGS = 4
 
 

@@ -20,6 +20,7 @@ from jdistest.search.signs import Multipliers, Pool, Signs, chance_of_excess
 
 FEW_DOF = 35  # residual degrees of freedom at which a row's own variance counts for half
 POOLED_SHARE = 0.25  # of a score's variance, however many rows there are
+COUNTS_SHARE = 0.5  # of the rest, which is pooled too where a family of counts gives the variances
 REWEIGHTINGS = 2
 MOST_CONTRASTS = 8  # of a factor, in the variance function
 SERIES_TERMS = 24  # of (1 - h)^(-1/2), which converges for a cluster's leverages up to 0.9
@@ -80,7 +81,10 @@ def noise_of(
     chance = chance_of_excess(totals, below, above)
     jump = xp.sqrt(xp.maximum(1 - blur**2, 0)) / xp.where(totals > 0, 1 - chance, -chance)
 
-    pool = Pool(POOLED_SHARE + (1 - POOLED_SHARE) * few, least_variance, squares, weighted)
+    own_share = (1 - POOLED_SHARE) * (1 - few)
+    if events is not None:
+        own_share *= xp.where(events.lowest[0] == 0, 1 - COUNTS_SHARE, 1.0)
+    pool = Pool(1 - own_share, least_variance, squares, weighted)
     multipliers = Multipliers(chance, xp.where(squares > 0, jump, 0), blur)
     own_terms, pooled = terms * observed[None], matmul(weights, residuals**2)
     variances = pool.blend((own_terms**2).sum(axis=1, keepdims=True), pooled[None])[:, 0]

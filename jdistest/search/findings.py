@@ -53,14 +53,14 @@ def value_text(value: float, column: Column, span: float) -> str:
     least. ``value`` is measured from the column's origin."""
     if column.levels:
         return str(column.levels[round(value)])
-    value += column.origin
+    value = float(value) + column.origin
     if column.is_date:
         unit = "D" if span > 10 or not value % 1 else "s"
         return str(as_dates(value).astype(f"datetime64[{unit}]"))
-    digits = 3 + int(np.log10(max(abs(value) / span, 1))) if span else 6
-    if value and not 1e-6 < abs(value) < 1e15:
-        return f"{value:.{digits}g}"
-    return np.format_float_positional(value, digits, fractional=False, trim="-")
+    if not 1e-6 < abs(value) < 1e15:
+        return f"{value:.3g}"
+    decimals = 2 - int(np.floor(np.log10(min(abs(value), span or abs(value) / 1000))))
+    return f"{round(value, decimals):{',' * (abs(value) >= 1e5)}.15g}"
 
 
 def range_text(

@@ -13,7 +13,7 @@ from jdistest.core.numerics import as_float
 from jdistest.kernels.views import Family
 
 EMPTY = 1e-9  # the total weight of a statistic that has no directions
-NEVER = -1e4  # the strength of one that is not looked at
+NEVER = -1e12  # the strength of one that is not looked at
 
 
 class Moments(NamedTuple):
@@ -62,10 +62,10 @@ class Scale(NamedTuple):
         return Scale(*(xp.take(each, statistic[None], 0) for each in self))
 
     def surprise(self, statistics: Float[AnyArray, "statistics n"]) -> AnyArray:
-        """``z |z| / 2``, which in the upper tail is about minus the log of its probability."""
+        """``z (|z| + 1) / 2``, which for ``z > 0`` is about minus the log of twice its tail."""
         shifted = (statistics - self.mean) * (1 / self.sd) + self.bend
         z = 2 * shifted / (1 + xp.sqrt(xp.maximum(1 + 4 * self.bend * shifted, 1e-6)))
-        return z * abs(z) / 2
+        return z * (abs(z) + 1) / 2
 
     def statistic(self, z: Float[AnyArray, "1 n"]) -> Float[AnyArray, "statistics n"]:
         """The value at each normal score."""
@@ -75,4 +75,4 @@ class Scale(NamedTuple):
     def at_strength(self, strengths: Float[AnyArray, "1 n"]) -> Float[AnyArray, "statistics n"]:
         """The value at which each statistic would be so strong."""
         surprise = strengths - self.log_share
-        return self.statistic(xp.sign(surprise) * xp.sqrt(2 * abs(surprise)))
+        return self.statistic(xp.sign(surprise) * (xp.sqrt(0.25 + 2 * abs(surprise)) - 0.5))

@@ -81,7 +81,7 @@ def test_the_result_says_where_in_the_datas_units(rng):
     bump = json.loads(json.dumps(result.to_dict()))["ranges"][0]
     assert [bump["start"] - 1.7e9, bump["stop"] - 1.7e9] == pytest.approx([0.5, 0.6], abs=0.03)
     assert bump["observed"] == np.sum((bump["start"] <= sample) & (sample < bump["stop"]))
-    assert "Too many values from 1700000000." in said(result)
+    assert "Too many values from 1,700,000,000." in said(result)
     cut = jd.identity_test(stats.truncnorm(-9, 1.2).rvs(200, random_state=rng), NORMAL, **QUICK)
     assert "Too few values from 1." in said(cut) and " up: seen 0," in said(cut)
     outside = jd.identity_test([*rng.random(199), -1], stats.uniform(), **QUICK)

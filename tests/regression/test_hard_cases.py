@@ -111,7 +111,8 @@ def test_the_verdict_names_the_column_and_keeps_the_digits_of_timestamps(rng):
     y = rng.normal(size=200) + 4 * (abs(x - 1_700_000_150) < 30)
     result = jd.regression_test(x, y.rename("load"), null="linear", n_resamples=199, key=0)
     assert result.hypothesis == "the mean of load is linear in stamp"
-    low, high = map(float, re.search(r"above \D+ from (\d+) to (\d+)", result.describe()).groups())
+    text = result.describe().replace(",", "")
+    low, high = map(float, re.search(r"above \D+ from ([\d.]+) to (\d+)", text).groups())
     assert (low - 1.7e9, high - 1.7e9) == pytest.approx((120, 180), abs=12)
 
 

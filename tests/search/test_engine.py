@@ -88,7 +88,7 @@ def test_the_scale_is_near_the_true_tail_and_can_be_inverted(dof):
     scale = Scale.of(Moments(*np.full((3, 1), float(dof))), np.ones(1))
     tails = np.array([[0.05, 0.01, 0.001]])
     surprise = scale.surprise(stats.chi2(dof).isf(tails))
-    np.testing.assert_allclose(np.sqrt(2 * surprise), stats.norm.isf(tails), rtol=0.08)
+    np.testing.assert_allclose(surprise, -np.log(2 * tails), atol=0.6)
     np.testing.assert_allclose(scale.at_strength(surprise), stats.chi2(dof).isf(tails), rtol=1e-4)
 
 
@@ -110,7 +110,7 @@ def test_findings_name_views_of_the_kinds_asked_for():
         ((0.12345, 2.5), Column("x"), "from 0.123 to 2.5"),
         ((None, 2.0), Column("x"), "up to 2"),
         ((3.0, 3.0), Column("x"), "at 3"),
-        ((0.25, None), Column("x", origin=1.7e9), "from 1700000000.25 up"),
+        ((0.25, None), Column("x", origin=1.7e9), "from 1,700,000,000.25 up"),
         ((365.0, None), Column("x", is_time=True, is_date=True), "from 1971-01-01 on"),
     ],
 )
