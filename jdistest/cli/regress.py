@@ -38,12 +38,15 @@ def regress(
     offset: Annotated[
         str | None, Option(help="A column added to the GLM's predictor: the log of an exposure.")
     ] = None,
+    time: Annotated[
+        str | None, Option(help="A column of dates or numbers, along which noise may drift.")
+    ] = None,
     groups: Annotated[
         str | None, Option(help="A column of clusters, within which rows may be dependent.")
     ] = None,
     dependence: Annotated[
         Literal["auto", "independent", "serial"],
-        Option(help="auto allows for serial correlation along a time axis, or if it shows."),
+        Option(help="auto allows for serial correlation along time, or if it shows."),
     ] = "auto",
     stop: Annotated[
         str, Option(help="adaptive, testing, estimation or a number of steps.")
@@ -57,15 +60,15 @@ def regress(
     Example: jdistest regress examples/data/engel.csv --x income --y foodexp --null linear
     """
     x = list(dict.fromkeys(x))
-    if y in (*x, offset, groups):
-        raise ValueError(f"--y {y!r} is also given as --x, --offset or --groups; name it once.")
+    if y in (*x, offset, time, groups):
+        raise ValueError(f"--y {y!r} is also given as another option; name it once.")
     if offset and not family:
         raise ValueError("--offset needs --family; for least squares, pass --family gaussian.")
     rows = run.inputs.columns(
         file,
-        [name for name in (*x, y, offset, groups) if name],
+        [name for name in (*x, y, offset, time, groups) if name],
         numeric=[name for name in (offset, None if family == "binomial" else y) if name],
-        text=[groups] if groups and groups not in x else [],
+        text=[groups] if groups and groups not in (*x, time) else [],
     )
     covariates, response = rows[x], _response(run, rows[y], family)
     model = _word_or_number(null or ("linear" if family else "constant"))
@@ -81,6 +84,7 @@ def regress(
             covariates,
             response,
             null=_glm(family, model, covariates, offset and rows[offset]) if family else model,
+            time=rows[time] if time else None,
             groups=_clusters(rows[groups]) if groups else None,
             dependence=dependence,
             stop=_word_or_number(stop),
@@ -176,7 +180,7 @@ def _panels(
 
 
 def _as_options(message: str) -> str:
-    return re.sub(r"^(?=groups |stop must)|(?<=pass it as )(?=groups)", "--", message)
+    return re.sub(r"^(?=groups |time |stop must)|(?<=pass it as )(?=groups)", "--", message)
 
 
 def _word_or_number(text: str) -> Any:

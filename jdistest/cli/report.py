@@ -99,6 +99,7 @@ def _in_options(text: str, given: dict[str, Any], inputs: "Inputs") -> str:
         return f"--{name.replace('_', '-')}" + f" {value}" * bool(value)
 
     text = re.sub(f"{quoted}|{argument}", option, text)
+    text = text.replace("; pass time= to", "; pass --time to")
     return text.replace("wrap them in jdistest.Counts", "name them with --count-column")
 
 

@@ -79,7 +79,8 @@ def noise_of(
     totals, below, above, observed, blurred, squares, weighted = sums
     observed, blur = (xp.sqrt(each / (squares + 1e-20)) for each in (observed, blurred))
     chance = chance_of_excess(totals, below, above)
-    jump = xp.sqrt(xp.maximum(1 - blur**2, 0)) / xp.where(totals > 0, 1 - chance, -chance)
+    chance = xp.where(totals > 0, chance, 1 - chance)  # of its own sign, which -y has too
+    jump = xp.sqrt(xp.maximum(1 - blur**2, 0)) / (1 - chance)
 
     own_share = (1 - POOLED_SHARE) * (1 - few)
     if events is not None:

@@ -97,7 +97,7 @@ def _time_column(values: Float[AnyArray, "rows columns"], columns: tuple[Column,
     is_number, is_date = np.array([(not each.levels, each.is_date) for each in columns]).T
     rank = xp.where(is_even & (n_gaps >= LEAST_TIMES - 1), 1.0, 0.0)
     rank = xp.where(is_date, 3.0, xp.where(is_year, 2.0, rank))
-    is_time = is_number & (n_gaps > 0) & (rank > 0)
+    is_time = is_number & (n_gaps >= MEMORY - 1) & (rank > 0)
     return _first(xp.where(is_time, rank + n_gaps / len(values), 0))
 
 
@@ -137,7 +137,7 @@ def _in_time(
     return Time(
         series,
         is_known,
-        is_serial=is_declared | (is_known & (timed.length >= MEMORY)),
+        is_serial=is_declared | is_known,
         axis=_sorted_column(xp.take(values.T, series.order, 1).T, columns),
         units=only_if(2 * timed.length <= n, units, Units(np.False_, places, places)),
         in_group=(is_tied | ~is_key).all(axis=0),

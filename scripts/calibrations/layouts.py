@@ -66,6 +66,33 @@ def calibration_curve(rng: Rng, power: float = 1) -> dict[str, Any]:
     return {"x": x, "y": x + 0.05 * x**power * rng.normal(size=24), "null": "linear"}
 
 
+def seasons(rng: Rng, *polynomial: float, n: int = 200) -> dict[str, Any]:
+    """Years in no order, whose noise has this autoregressive polynomial."""
+    y, rows = lfilter([1], [1, *polynomial], rng.normal(size=n + 100))[100:], rng.permutation(n)
+    return {"x": 1800 + np.arange(n)[rows], "y": y[rows]}
+
+
+def two_groups(rng: Rng) -> dict[str, Any]:
+    x = np.repeat(["many", "few"], [9, 3])
+    return {"x": x, "y": np.where(x == "few", 4, 1) * rng.normal(size=12)}
+
+
+def single_standards(rng: Rng) -> dict[str, Any]:
+    x = np.outer(10.0 ** np.arange(4), [1, 2, 5]).ravel()
+    return {"x": x, "y": x * (1 + 0.05 * rng.normal(size=12)), "null": "linear"}
+
+
+def short_curve(rng: Rng) -> dict[str, Any]:
+    x = np.arange(1, 21)
+    return {"x": x, "y": np.log(x) + 0.01 * rng.normal(size=20), "null": "linear"}
+
+
+def sorted_rows(rng: Rng, is_shuffled: bool = False) -> dict[str, Any]:
+    x = np.sort(rng.random(30))
+    y, rows = 1.1 * np.cos(2 * np.pi * x) + rng.normal(size=30), rng.permutation(30)
+    return {"x": x[rows], "y": y[rows]} if is_shuffled else {"x": x, "y": y}
+
+
 NULLS: dict[str, Case] = {
     "a panel by unit, with dates": panel,
     "a panel by time, with dates": partial(panel, by_time=True),
@@ -76,6 +103,12 @@ NULLS: dict[str, Case] = {
     "100 clusters, events of chance 0.03, linear null": partial(skewed_clusters, is_binary=True),
     "100 clusters, gamma noise of shape 0.3": partial(skewed_clusters, is_binary=False),
     "8 standards, 3 times each, sd in proportion to x": calibration_curve,
+    "groups of 9 and 3, with sd 1 and 4": two_groups,
+    "AR(1) of 0.8, shuffled": lambda rng: seasons(rng, -0.8),
+    "0.5 at lag 7, shuffled": lambda rng: seasons(rng, *[0] * 6, -0.5),
+    "0.6 at lag 4, shuffled": lambda rng: seasons(rng, 0, 0, 0, -0.6),
+    "AR(2) of 1.4 and -0.7, shuffled": lambda rng: seasons(rng, -1.4, 0.7),
+    "12 standards from 1 to 5,000, sd in proportion to x": single_standards,
 }
 # Too few rows in each group to show that the noise drifts.
 CONFOUNDED: dict[str, Case] = {
@@ -88,10 +121,15 @@ SIGNALS: dict[str, Case] = {
         one_way, groups=6, size=10, effects=4, is_factor=False
     ),
     "a panel by time, with a cycle of 1.5": partial(panel, by_time=True, cycle=1.5),
+    "a logarithm in 20 equally spaced rows": short_curve,
+}
+ORDERS: dict[str, Case] = {
+    "a cosine in 30 rows, sorted by x": sorted_rows,
+    "the same, shuffled": partial(sorted_rows, is_shuffled=True),
 }
 
 
 def rates(replicates: int = 500) -> Iterator[str]:
     """Rejection rates at 0.05, of nulls and then of departures; 500 replicates."""
-    for name, case in (NULLS | CONFOUNDED | SIGNALS).items():
+    for name, case in (NULLS | CONFOUNDED | SIGNALS | ORDERS).items():
         yield f"| {name} | {rate(case, replicates, n_resamples=199):.3f} |"

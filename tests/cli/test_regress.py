@@ -59,6 +59,7 @@ def test_a_binomial_response_may_be_two_labels(regress, tmp_path):
         ("--x age --groups clinic", "clustered"),
         ("--x year --groups year", "clustered"),
         ("--x age --dependence serial", "serial"),
+        ("--x age --time year", "serial"),
         ("--x age --dependence independent", "independent"),
     ],
 )
@@ -72,6 +73,8 @@ def test_the_dependence_that_is_assumed(regress, line, assumed):
         ("--y visits --groups ward", "--groups 'ward' has 3 clusters, and at least 6"),
         ("--y visits --groups clinic --dependence serial", "leave out --dependence serial"),
         ("--y visits --groups clinic --calibration gaussian", "--calibration gaussian assumes"),
+        ("--y visits --time ward", "--time holds labels such as 'a'"),
+        ("--y visits --time year --dependence independent", "leave out --dependence independent"),
         ("--y visits --family binomial", "--family binomial needs values from 0 to 1"),
         ("--y log_years --family poisson", "--y 'log_years' has the value -"),
         ("--y visits --family gamma", "the value 0, but --family gamma needs values above 0"),

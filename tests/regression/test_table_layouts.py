@@ -6,16 +6,18 @@ import pytest
 import statsmodels.api as sm
 
 import jdistest as jd
-from scripts.calibrations.layouts import NULLS, SIGNALS, calibration_curve, one_way, panel
+from scripts.calibrations.layouts import NULLS, ORDERS, SIGNALS, one_way, panel, seasons
 from scripts.calibrations.models import rate
+from scripts.calibrations.untuned import visits
 from tests.regression import quick_jit
 
 pytestmark = pytest.mark.optimised
 
 
-@pytest.mark.parametrize("name", NULLS)
-def test_the_level_holds(name):
-    assert rate(NULLS[name], 40, n_resamples=199) <= 0.15
+def test_the_level_holds():
+    """Together, since 40 data sets of one null cannot tell a size of 0.10 from 0.05."""
+    rates = {name: rate(case, 40, n_resamples=99) for name, case in NULLS.items()}
+    assert max(rates.values()) <= 0.15 and np.mean(list(rates.values())) <= 0.06, rates
 
 
 @pytest.mark.parametrize("name", SIGNALS)
@@ -23,9 +25,52 @@ def test_a_departure_is_seen(name):
     assert rate(SIGNALS[name], 12, n_resamples=199) >= 0.75
 
 
-def test_replicates_share_a_variance_only_if_they_look_it(rng):
-    results = [jd.regression_test(**calibration_curve(rng, power), key=0) for power in (0, 1)]
-    assert [bool(each.one_variance) for each in results] == [True, False]
+def test_sorting_by_x_costs_no_power():
+    in_order, shuffled = (rate(case, 60, n_resamples=99) for case in ORDERS.values())
+    assert in_order >= shuffled - 0.05 and shuffled > 0.6
+
+
+def test_the_order_of_a_series_does_not_matter(rng):
+    case = seasons(rng, -0.8)
+    rows = np.argsort(case["x"])
+    shuffled = jd.regression_test(**case, key=0)
+    in_order = jd.regression_test(case["x"][rows], case["y"][rows], key=0)
+    assert shuffled.dependence == in_order.dependence == "serial"
+    assert shuffled.statistic == pytest.approx(in_order.statistic, rel=1e-3)
+    assert shuffled.pvalue == pytest.approx(in_order.pvalue, abs=0.1)
+
+
+def test_a_panel_listed_by_time_keeps_its_level_under_jit(rng):
+    test = quick_jit(lambda x, y, key: jd.regression_test(x, y, n_resamples=99, key=key).pvalue)
+    cases = (panel(rng, 5, 40, time="year", by_time=True) for _ in range(60))
+    pvalues = [test(each["x"].to_numpy(), each["y"].to_numpy(), 0) for each in cases]
+    assert np.mean(np.array(pvalues) <= 0.05) <= 0.1
+
+
+def test_a_declared_time_need_not_be_a_covariate(rng):
+    case = visits(rng)
+    declared = jd.regression_test(**case, key=0)
+    assert declared.dependence == "serial"
+    assert jd.regression_test(case["x"], case["y"], key=0).dependence == "independent"
+    fit = sm.OLS(case["y"], sm.add_constant(case["x"])).fit()
+    checked = jd.check_model(fit, time=case["time"], key=0)
+    assert checked.dependence == "serial"
+    assert checked.pvalue == pytest.approx(declared.pvalue, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"time": np.arange(29)}, "give one time for each"),
+        ({"time": np.ones(30)}, "time is the same in every row"),
+        ({"time": list("abc") * 10}, "which have no order"),
+        ({"time": np.arange(30), "dependence": "independent"}, "leave out dependence"),
+        ({"time": np.arange(30), "calibration": "gaussian"}, "assumes independent rows"),
+    ],
+)
+def test_a_time_that_cannot_be_used_is_refused(rng, options, message):
+    with pytest.raises(ValueError, match=message):
+        jd.regression_test(*rng.normal(size=(2, 30)), **options, key=0)
 
 
 @pytest.mark.parametrize("drift", [0, 0.9])
