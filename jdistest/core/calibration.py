@@ -54,7 +54,7 @@ class Null(PyTree):
         """The room that one resample needs."""
         raise NotImplementedError
 
-    def draw(self, key: jax.Array) -> Float[Array, "s"]:
+    def draw(self, key: jax.Array) -> Float[AnyArray, "s"]:
         raise NotImplementedError
 
     def log_tail(
@@ -92,7 +92,7 @@ class _Joint(PyTree):
     def n_unoptimised(self) -> int:
         return self.null.n_unoptimised
 
-    def draw(self, keys: jax.Array, _: jax.Array) -> jax.Array:
+    def draw(self, keys: jax.Array, _: jax.Array) -> AnyArray:
         return map_blocks(self.null.draw, keys, self.cells)
 
     def judge(self, observed: AnyArray, chunks: AnyArray, count: int) -> Calibrated:
@@ -180,7 +180,7 @@ def permutation_test(
         centre, spread = found.null_mean, found.null_spread
         # Permutations that agree up to rounding leave no deviation to measure in.
         flat = xp.where(found.pvalue < 1, 1, np.inf).astype(spread.dtype)
-        unit = xp.where(spread > 1e-5 * abs(centre), spread, flat)
+        unit = xp.where(spread > 1e-5 * xp.abs(centre), spread, flat)
         return JointResult.of(found, departures, explanation, n_resamples, centre, unit)
 
     valid = datasets.valid

@@ -7,7 +7,7 @@ import numpy as np
 
 from jdistest.core.checks import finite, numeric, require_unmasked
 from jdistest.core.data import Labels, Observed, factorize, label_array
-from jdistest.core.execution import AnyArray, PyTree, is_traced
+from jdistest.core.execution import AnyArray, PyTree, is_traced, xp
 from jdistest.core.tables import is_frame
 
 
@@ -39,6 +39,7 @@ class Columns(NamedTuple):
 
 def read_columns(name: str, table: Any, *, batch: bool = False) -> Columns:
     """A vector, a matrix or a data frame. With ``batch``, an array may have leading axes."""
+    values: AnyArray
     if is_frame(table):
         if len(set(labels := list(table.columns))) < max(len(labels), 1):
             raise ValueError(f"{name} has the columns {labels}; give each its own name.")
@@ -56,7 +57,7 @@ def read_columns(name: str, table: Any, *, batch: bool = False) -> Columns:
             f"each observation{'' if batch else '; use jax.vmap for many designs'}."
         )
     values, valid = finite(name, values[:, None] if values.ndim == 1 else values)
-    return Columns(values, tuple(columns), valid.all(axis=-1))
+    return Columns(values, tuple(columns), xp.all(valid, axis=-1))
 
 
 def _read_column(where: str, name: str, values: Any) -> tuple[AnyArray, Column]:

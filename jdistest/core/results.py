@@ -113,14 +113,14 @@ class TestResult(Result):
 
     __test__: ClassVar[bool] = False  # not a pytest class
 
-    statistic: jax.Array
-    pvalue: jax.Array
+    statistic: AnyArray
+    pvalue: AnyArray
     calibration: Calibration = static()
     method: str = static(default="")  # as in "Identity test"
     hypothesis: str = static(default="")  # a clause, as in "the data follow the reference"
     n_resamples: int | None = static(default=None)
-    n_drawn: jax.Array | None = None
-    null_quantiles: jax.Array | None = hidden(default=None)  # of ``statistic``, evenly spaced
+    n_drawn: AnyArray | None = None
+    null_quantiles: AnyArray | None = hidden(default=None)  # of ``statistic``, evenly spaced
 
     def __bool__(self) -> bool:
         raise TypeError("a test's result is neither true nor false; ask result.rejects().")
@@ -327,14 +327,14 @@ class BoundResult(TestResult):
 
 
 class Calibrated(NamedTuple):
-    pvalue: Float[Array, "..."]
-    marginals: Float[Array, "... s"]  # each statistic's own p-value
-    leading: Int[Array, "..."]  # which statistic carried the evidence
-    statistic: Float[Array, "..."]  # its observed value
-    null_quantiles: Float[Array, "... q"]  # its null distribution, for plots
-    null_mean: Float[Array, "..."]
-    null_spread: Float[Array, "..."]
-    n_drawn: Int[Array, "..."]
+    pvalue: Float[AnyArray, "..."]
+    marginals: Float[AnyArray, "... s"]  # each statistic's own p-value
+    leading: Int[AnyArray, "..."]  # which statistic carried the evidence
+    statistic: Float[AnyArray, "..."]  # its observed value
+    null_quantiles: Float[AnyArray, "... q"]  # its null distribution, for plots
+    null_mean: Float[AnyArray, "..."]
+    null_spread: Float[AnyArray, "..."]
+    n_drawn: Int[AnyArray, "..."]
 
 
 class Departure(NamedTuple):
@@ -356,8 +356,8 @@ class JointResult(TestResult):
         departures: the names of the kinds.
     """
 
-    departure: jax.Array
-    marginal_pvalues: jax.Array
+    departure: AnyArray
+    marginal_pvalues: AnyArray
     explanation: Explanation
     departures: tuple[str, ...] = static(hidden=True)
     wordings: tuple[str, ...] = static(hidden=True)
@@ -434,7 +434,7 @@ def rejects(pvalue: AnyArray | float, level: float) -> Any:
     return pvalue <= level * (1 + 1e-6)  # 500/10000 may round up
 
 
-def names_at(names: Iterable[str], index: AnyArray) -> Any:
+def names_at(names: Iterable[str], index: AnyArray | np.integer) -> Any:
     """The name at each index, as nested lists; None for the -1 of an invalid data set."""
     return np.array([*names, None])[np.asarray(index), ...].tolist()
 

@@ -15,7 +15,7 @@ def varying(x: AnyArray) -> AnyArray:
 
 
 def _differ(low: AnyArray, high: AnyArray) -> AnyArray:
-    return high - low > 4 * float(np.finfo(float).eps) * abs(high)
+    return high - low > 4 * float(np.finfo(float).eps) * xp.abs(high)
 
 
 def unit_range(x: AnyArray) -> AnyArray:

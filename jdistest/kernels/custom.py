@@ -79,9 +79,9 @@ def _output_shape(function: Callable[..., Any], *shapes: tuple[int, ...]) -> tup
         return None
 
 
-def _require_resolution(x: np.ndarray) -> None:
+def _require_resolution(x: AnyArray) -> None:
     """A function sees x in its own units, so x cannot be centred before it is rounded."""
-    lost = abs(as_float(x) - x).max(axis=0) > 1e-3 * np.ptp(x, axis=0)
+    lost = np.abs(as_float(x) - x).max(axis=0) > 1e-3 * np.ptp(x, axis=0)
     if (lost & (np.ptp(x, axis=0) > 0)).any():
         raise ValueError(
             f"x has values such as {x[0, lost.argmax()]:.10g} that float32 cannot tell apart for "
@@ -92,7 +92,7 @@ def _require_resolution(x: np.ndarray) -> None:
 def _require_positive_definite(gram: AnyArray) -> None:
     size = np.trace(gram)
     sound = np.isfinite(gram).all() and size > 0
-    sound = sound and abs(gram - gram.T).max() <= SLACK * size / len(gram)
+    sound = sound and np.abs(gram - gram.T).max() <= SLACK * size / len(gram)
     if not (sound and np.linalg.eigvalsh(gram)[0] >= -SLACK * size / len(gram)):
         raise ValueError(
             "kernel is not finite, symmetric and positive semi-definite on x; "

@@ -30,7 +30,7 @@ LEAST_NEW_DOF = 0.02  # a step that fits less than this anew repeats the test be
 @host_entry_point
 def kernel_descent(
     gram: ArrayLike, y: ArrayLike, *, steps: int, step_size: ArrayLike | Callable[[int], Scalar]
-) -> jax.Array:
+) -> AnyArray:
     """The fit ``f_t`` after ``steps`` of ``f ← f - α gram @ (f - y) / n`` from ``f_0 = 0``.
 
     Args:
@@ -60,9 +60,9 @@ def kernel_descent(
     (gram, rows_valid), (y, valid) = finite("gram", gram), finite("y", y)
     sizes, sizes_valid = _schedule(step_size, steps)
     n = len(gram)
-    asymmetry = abs(gram - gram.T).max()
+    asymmetry = xp.abs(gram - gram.T).max()
     symmetric = require(
-        asymmetry <= SLACK * abs(gram).max(),
+        asymmetry <= SLACK * xp.abs(gram).max(),
         asymmetry,
         lambda bad: f"gram differs from its transpose by {bad:g}; pass a kernel matrix K(x, x).",
     )
@@ -76,17 +76,17 @@ def kernel_descent(
 
 
 @dispatch()
-def _descend(matrix: jax.Array, y: jax.Array, sizes: jax.Array, valid: jax.Array) -> jax.Array:
+def _descend(matrix: AnyArray, y: AnyArray, sizes: AnyArray, valid: AnyArray) -> jax.Array:
     def step(fit: jax.Array, size: jax.Array) -> tuple[jax.Array, None]:
         return fit - size * matmul(fit - y, matrix.T), None
 
     return poison(scan(step, jnp.zeros_like(y), sizes)[0], valid)
 
 
-def stable(name: str, lowest: AnyArray, highest: AnyArray, step_size: AnyArray) -> AnyArray:
+def stable(name: str, lowest: AnyArray, highest: AnyArray, step_size: Scalar) -> AnyArray:
     """Whether descent converges on a spectrum with these ends; concrete ends must allow it."""
     definite = require(
-        (lowest >= -SLACK * abs(highest))[..., None],
+        (lowest >= -SLACK * xp.abs(highest))[..., None],
         lowest[..., None],
         lambda bad: (
             f"{name} has the negative eigenvalue {bad:g}; use a positive semi-definite kernel."
@@ -133,7 +133,7 @@ def stopping_time(
     rule: Rule = "testing",
     step_size: Scalar = 1.0,
     noise_std: Scalar = 1.0,
-) -> jax.Array:
+) -> AnyArray:
     """The first step at which gradient descent has fitted enough, from the spectrum of ``K / n``.
 
     With ``η = t · step_size`` and ``N = Σ min(1, η μ_i)``, it is the least ``t`` for which
@@ -180,7 +180,7 @@ def stopping_time(
 
 @dispatch("rule", host=True, prepares=True)
 def first_step(
-    eigenvalues: AnyArray, n: int, step_size: AnyArray, noise_std: AnyArray, *, rule: str
+    eigenvalues: AnyArray, n: int, step_size: Scalar, noise_std: Scalar, *, rule: str
 ) -> AnyArray:
     """Both rules are monotone in ``t``, so the last step that fails is found digit by digit."""
     eigenvalues = xp.maximum(stop_gradient(eigenvalues), 0)

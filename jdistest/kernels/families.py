@@ -207,12 +207,13 @@ class Sobolev(Kernel):
         return unit_range(x)
 
     def between(self, left: AnyArray, right: AnyArray) -> AnyArray:
-        def factor(a: AnyArray, b: AnyArray) -> AnyArray:
+        def factor(a: AnyArray, b: AnyArray) -> AnyArray | float:
             smooth = sum(_bernoulli(k, a) * _bernoulli(k, b) for k in range(self.order + 1))
             distance = (a - b) * xp.sign(a - b)  # abs has slope 1 at a tie
             return smooth - (-1) ** self.order * _bernoulli(2 * self.order, distance)
 
-        return prod(factor(left[:, j, None], right[None, :, j]) for j in range(left.shape[1]))
+        factors = (factor(left[:, j, None], right[None, :, j]) for j in range(left.shape[1]))
+        return xp.asarray(prod(factors))
 
 
 def _positive(name: str, value: Any) -> AnyArray:
@@ -243,14 +244,14 @@ def _distances(left: AnyArray, right: AnyArray) -> AnyArray:
     return xp.sqrt(sum(gap**2 for gap in _gaps(left, right)) + 1e-32)
 
 
-def _polynomial(coefficients: list[float], x: AnyArray) -> AnyArray:
-    total = coefficients[-1]
+def _polynomial(coefficients: list[float], x: AnyArray) -> AnyArray | float:
+    total: AnyArray | float = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
         total = total * x + coefficient
     return total
 
 
-def _bernoulli(degree: int, x: AnyArray) -> AnyArray:
+def _bernoulli(degree: int, x: AnyArray) -> AnyArray | float:
     """``B_degree(x) / degree!``: each is the integral of the last that has mean 0 on [0, 1]."""
     terms = [Fraction(1)]
     for _ in range(degree):

@@ -158,12 +158,12 @@ class Blockwise(NamedTuple):
         return sums.reshape(*values.shape[:-1], -1)
 
     @dispatch()
-    def _products(self, values: jax.Array) -> jax.Array:
+    def _products(self, values: AnyArray) -> jax.Array:
         sums = self.total(lambda parts, rows: [matmul(part, rows) for part in parts], values.T)
         return jnp.concatenate(sums).T
 
     @dispatch()
-    def group_sums(self, values: jax.Array, ids: jax.Array | None) -> jax.Array:
+    def group_sums(self, values: AnyArray, ids: AnyArray | None) -> jax.Array:
         def sums(parts: list[jax.Array], rows: jax.Array, ids: jax.Array | None) -> list[jax.Array]:
             terms = [rows[None] * part for part in parts]
             if ids is not None:
@@ -231,7 +231,7 @@ def nystrom(
 
 @dispatch()
 def _moments(
-    features: Blockwise, root: jax.Array, scale: jax.Array, null_basis: jax.Array
+    features: Blockwise, root: AnyArray, scale: AnyArray, null_basis: AnyArray
 ) -> jax.Array:
     def moments(parts: list[jax.Array], scale: jax.Array, null_basis: jax.Array) -> jax.Array:
         whitened = scale[:, None] * matmul(parts[0].T, root)  # first, or squaring would lose digits

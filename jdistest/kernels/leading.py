@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jdistest.core.execution import matmul, stop_gradient
+from jdistest.core.execution import AnyArray, matmul, stop_gradient
 from jdistest.core.loops import fori_loop
 from jdistest.core.numerics import eigh, epsilon
 from jdistest.kernels.families import Kernel
@@ -44,7 +44,7 @@ def leading_rank(n: int) -> int:
     return max(LEAST_RANK, n // 8)
 
 
-def leading_spectrum(kernel: Kernel, points: jax.Array, space: NullSpace) -> Spectrum:
+def leading_spectrum(kernel: Kernel, points: AnyArray, space: NullSpace) -> Spectrum:
     """As ``dense_spectrum``, with no derivative. ``left_out`` is the sum of the other eigenvalues,
     or more."""
     kernel, points, space = jax.tree.map(jnp.asarray, stop_gradient((kernel, points, space)))

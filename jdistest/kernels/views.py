@@ -112,7 +112,7 @@ class Views(PyTree):
 
 
 def _owners(shapes: list[tuple[int, ...]]) -> np.ndarray:
-    widths = np.concatenate([np.full(*shape) for shape in shapes])
+    widths = np.concatenate([np.full(count, width) for count, width in shapes])
     return np.repeat(np.arange(len(widths), dtype=np.int32), widths)
 
 

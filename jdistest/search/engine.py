@@ -121,7 +121,7 @@ class _Ranking(PyTree):
             (observed, drawn),
         ]
         # A NaN is never beaten, so invalid data stop at once.
-        are_weaker = (null < data - TIE * (1 + abs(data)) for data, null in pairs)
+        are_weaker = (null < data - TIE * (1 + xp.abs(data)) for data, null in pairs)
         return [matmul(xp.where(each, 0.0, 1.0), is_used.astype(float)) for each in are_weaker]
 
     def by_view(self, surprise: Float[AnyArray, "statistics n"]) -> Float[AnyArray, "views n"]:

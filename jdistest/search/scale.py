@@ -75,4 +75,4 @@ class Scale(NamedTuple):
     def at_strength(self, strengths: Float[AnyArray, "1 n"]) -> Float[AnyArray, "statistics n"]:
         """The value at which each statistic would be so strong."""
         surprise = strengths - self.log_share
-        return self.statistic(xp.sign(surprise) * (xp.sqrt(0.25 + 2 * abs(surprise)) - 0.5))
+        return self.statistic(xp.sign(surprise) * (xp.sqrt(0.25 + 2 * xp.abs(surprise)) - 0.5))

@@ -112,7 +112,8 @@ def variance_ratios(
     columns = [values[:, None], _clearest_step(values, length)[:, None]]
     cosines = _dct(xp.hstack([*columns, series.window().sums(directions)]), length)
     length = length.astype(float)
-    spectra = _spectra(_Hypotheses.of(*cosines.T[:2], length, may_depart), length, n_rows)
+    hypotheses = _Hypotheses.of(cosines[:, 0], cosines[:, 1], length, may_depart)
+    spectra = _spectra(hypotheses, length, n_rows)
     loads = cosines[:, 2:].T ** 2 / ((directions**2).sum(axis=0)[:, None] + 1e-20)
     return matmul(loads, spectra.T) + xp.maximum(1 - loads.sum(axis=1, keepdims=True), 1e-6)
 
@@ -126,7 +127,7 @@ def _dct_by_product(columns: jax.Array, length: jax.Array) -> jax.Array:
     return matmul(waves, columns) / jnp.sqrt(size)
 
 
-def _dct_by_fft(columns: np.ndarray, length: int) -> np.ndarray:
+def _dct_by_fft(columns: np.ndarray, length: int) -> AnyArray:
     found = import_module("scipy.fft").dct(columns[:length], axis=0, norm="ortho")
     return pad(found, len(columns), axis=0)
 
