@@ -11,7 +11,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jdistest.core.execution import AnyArray, dispatch, primitive, to_numpy, xp
+from jdistest.core.execution import AnyArray, Numeric, dispatch, primitive, to_numpy, xp
 from jdistest.core.loops import map_batch
 from jdistest.core.numerics import as_float, deviance, epsilon
 from jdistest.core.results import Departure
@@ -28,7 +28,7 @@ class Shares(NamedTuple):
     """The probability of each pattern: the divisors, and then the bits from the lowest."""
 
     share: AnyArray
-    slack: AnyArray  # how far each may be from the truth
+    slack: Numeric  # how far each may be from the truth
 
 
 class Pattern(NamedTuple):
@@ -46,7 +46,7 @@ class Pattern(NamedTuple):
         return f"{kind}: seen {float(self.observed):,.0f}, expected {float(self.expected):,.0f}."
 
 
-def of_values(values: np.ndarray, mass: AnyArray, slack: AnyArray = 0.0) -> Shares:
+def of_values(values: np.ndarray, mass: AnyArray, slack: Numeric = 0.0) -> Shares:
     """For whole numbers with these probabilities."""
     share = _count(values, mass, _bits_in(values))
     return Shares(share, slack + 16 * epsilon(share))
@@ -125,7 +125,7 @@ def statistic(pattern: Pattern) -> AnyArray:
     return _score(as_float(pattern.log_pvalue + float(np.log(2))))[..., None]
 
 
-def null_statistic(key: jax.Array) -> jax.Array:
+def null_statistic(key: jax.Array) -> AnyArray:
     return _score(xp.log(unit_interval(random_words(key, (1,), stream=2)[0])))
 
 

@@ -124,6 +124,7 @@ def _test(
         map_batch(no_symbols, xp.asarray(strays), np.shape(strays), 1),
         valid,
         n_resamples,
+        units=None,
         impossible=OUTSIDE,
         profile=binned,
         **rounding,

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from jdistest.core.calibration import Null, chernoff, joint_test, mcdiarmid, uni
 from jdistest.core.categorical import AliasTable, alias_table, draw
 from jdistest.core.execution import (
     AnyArray,
+    Numeric,
     bucket,
     coarse_bucket,
     dispatch,
@@ -86,7 +87,8 @@ def listed_identity(cells: Cells, key: jax.Array, n_resamples: int) -> IdentityR
         slots = plan.head * DRAWS_PER_HEAD_SYMBOL if plan.head < width else int(sizes)
         values = pad(data.symbols, slots)
     one_size = data.known_size is not None and not sizes.ndim
-    pattern = cells.shares and bits.clearest(cells.values, data.weights, data.size, cells.shares)
+    whole = cast(AnyArray, cells.values)  # given wherever the shares are
+    pattern = cells.shares and bits.clearest(whole, data.weights, data.size, cells.shares)
     table = alias_table(reference.mass) if plan.may_draw else None
     result = _test(
         key, reference, table, values, sizes, valid, pattern, plan, counted, one_size, n_resamples
@@ -199,7 +201,7 @@ def ranked(probabilities: AnyArray, starts: AnyArray | None = None) -> Ranked:
     return Ranked(mass[code], code, inverse_permutation(code), bins)
 
 
-def plan_for(reference: Ranked, sizes: np.ndarray | None) -> Plan:
+def plan_for(reference: Ranked, sizes: AnyArray | None) -> Plan:
     width = len(reference.mass)
     if sizes is not None and width > 4096:
         slots = bucket(int(sizes.max()), smallest=1024)
@@ -208,7 +210,7 @@ def plan_for(reference: Ranked, sizes: np.ndarray | None) -> Plan:
     return dense_plan(width, sizes)
 
 
-def tally(sample: jax.Array, size: jax.Array, width: int) -> tuple[jax.Array, jax.Array]:
+def tally(sample: jax.Array, size: AnyArray, width: int) -> tuple[jax.Array, jax.Array]:
     """The counts of the first ``size`` draws, and those draws padded with rank 0."""
     draws = jnp.where(jnp.arange(len(sample)) < size, sample, 0)
     # A CPU has less memory to clear, but a card cannot add to half a word atomically.
@@ -233,7 +235,7 @@ class Listed(Null):
     def cells(self) -> int:
         return len(self.reference.mass)
 
-    def draw(self, key: jax.Array) -> jax.Array:
+    def draw(self, key: jax.Array) -> AnyArray:
         reference, size, head = self.reference, self.size, self.plan.head
         if head < self.cells:
             sample = draw(key, self.table, head * DRAWS_PER_HEAD_SYMBOL)
@@ -245,7 +247,7 @@ class Listed(Null):
 
     def log_tail(self, observed: AnyArray, draws: AnyArray) -> AnyArray:
         size, rarest = self.size.astype(draws.dtype), self.expected.surprisal.max() + 1e-9
-        steps: dict[int, AnyArray] = {
+        steps: dict[int, Numeric] = {
             TOTAL_VARIATION: 1,
             TOTAL_VARIATION + 1: rarest,
             TOTAL_VARIATION + 2: rarest,

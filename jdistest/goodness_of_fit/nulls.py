@@ -22,7 +22,7 @@ class Plan(NamedTuple):
     may_split: bool  # as counts
 
 
-def dense_plan(width: int, sizes: np.ndarray | None) -> Plan:
+def dense_plan(width: int, sizes: AnyArray | None) -> Plan:
     """The plan that visits all ``width`` symbols. ``sizes`` is None if they are traced."""
     if sizes is None:
         return Plan(width, True, True)
@@ -31,7 +31,7 @@ def dense_plan(width: int, sizes: np.ndarray | None) -> Plan:
 
 
 def draw_counts(
-    key: jax.Array, mass: jax.Array, table: AliasTable, size: jax.Array, plan: Plan
+    key: jax.Array, mass: AnyArray, table: AliasTable, size: AnyArray, plan: Plan
 ) -> jax.Array:
     """The counts of ``size`` draws."""
     width = len(mass)
@@ -59,7 +59,7 @@ def _most_drawn(width: int) -> int:
     return min(12 * width, 2**30) if width > 64 else 0
 
 
-def add_draws(counts: jax.Array, sample: jax.Array, size: jax.Array) -> jax.Array:
+def add_draws(counts: jax.Array, sample: jax.Array, size: AnyArray) -> jax.Array:
     """``counts`` with the first ``size`` draws of ``sample``."""
     real = (jnp.arange(len(sample)) < size).astype(counts.dtype)
     return counts.at[sample].add(real, mode="promise_in_bounds", wrap_negative_indices=False)

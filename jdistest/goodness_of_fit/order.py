@@ -82,7 +82,7 @@ def bin_of(below: AnyArray, above: AnyArray) -> AnyArray:
     return xp.where(below < above, inward, N_BINS - 1 - inward).astype(np.int32)
 
 
-def bins_of_symbols(mass: Float[Array, "n"]) -> Int[Array, "n"]:
+def bins_of_symbols(mass: Float[AnyArray, "n"]) -> Int[AnyArray, "n"]:
     """The bins of symbols in ascending order. Each is placed just short of the middle of its mass,
     which with round probabilities would be on an edge, and go either way by rounding."""
     below, above = xp.cumsum(mass) - mass, xp.cumsum(mass[::-1])[::-1] - mass

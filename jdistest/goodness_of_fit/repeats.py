@@ -93,11 +93,11 @@ def repeats_test(
 @dispatch("n_candidates", "plan", "n_resamples")
 def _test(
     key: jax.Array,
-    symbols: jax.Array,
-    weights: jax.Array | None,
-    sizes: jax.Array,
-    valid: jax.Array,
-    mass: jax.Array,
+    symbols: AnyArray,
+    weights: AnyArray | None,
+    sizes: AnyArray,
+    valid: AnyArray,
+    mass: AnyArray,
     numbers: Numbers | None,
     n_candidates: int,
     plan: Plan,
@@ -155,7 +155,7 @@ class Repeats(Null):
         return jnp.concatenate([found, ordered, bits.null_statistic(key)])
 
 
-def _expects_no_repeat(size: jax.Array, mass: jax.Array) -> jax.Array:
+def _expects_no_repeat(size: AnyArray, mass: AnyArray) -> jax.Array:
     return size.astype(mass.dtype) ** 2 / 2 * mass < FEW_PAIRS
 
 

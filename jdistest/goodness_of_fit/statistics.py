@@ -53,7 +53,7 @@ class Expectation(NamedTuple):
     unit: Float[Array, "s"]  # (statistic - offset) / unit is what a user is shown
 
 
-def expectation(mass: Float[Array, "n"], size: AnyArray, head: int) -> Expectation:
+def expectation(mass: Float[AnyArray, "n"], size: AnyArray, head: int) -> Expectation:
     size = size.astype(mass.dtype)
     expected = xp.maximum(size * mass, LEAST_MASS)
     is_rarer = (mass > 0) & (mass < mass[0])
@@ -80,8 +80,8 @@ def expectation(mass: Float[Array, "n"], size: AnyArray, head: int) -> Expectati
 
 
 def departures(
-    reference: Expectation, counts: Int[Array, "n"], head: int, draws: Int[Array, "m"] | None = None
-) -> Float[Array, "s"]:
+    reference: Expectation, counts: Int[AnyArray, "n"], head: int, draws: Array | None = None
+) -> Float[AnyArray, "s"]:
     """The statistics, in the order of ``DEPARTURES``. ``draws`` is needed if there is a tail, and
     may be padded with the most probable symbol, 0."""
     expected, surprisal, weight = (each[:head] for each in reference[:3])

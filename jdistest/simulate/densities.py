@@ -41,7 +41,7 @@ class Densities(Scenario):
         if hypotheses is not self.hypotheses:
             raise ValueError("this scenario's families are the hypotheses; set no others.")
         own, rival, _ = self._line.masses()
-        return own[0] - rival[0]
+        return np.asarray(own[0] - rival[0])
 
     def draw(self, key: jax.Array, shared_key: jax.Array) -> jax.Array:
         edges, _, cdfs = self._line

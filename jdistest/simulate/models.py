@@ -24,7 +24,7 @@ Coefficients = Annotated[  # one may stand alone, as on a grid's axis
     BeforeValidator(lambda given: given if isinstance(given, list) else [given]),
     Field(max_length=100),
 ]
-TERMS: dict[str, Callable[[jax.Array], jax.Array]] = {
+TERMS: dict[str, Callable[[AnyArray], AnyArray]] = {
     "square": lambda x: x[:, 0] ** 2 - 4 / 3,
     "product": lambda x: x[:, 0] * x[:, 1],
     "bump": lambda x: jnp.exp(-((x[:, 0] - 0.5) ** 2) / 0.045),
@@ -70,7 +70,7 @@ class GeneralisedLinear(Responses):
     def per_row(self, third: AnyArray) -> dict[str, AnyArray]:
         return {"offset": third}
 
-    def mean(self, x: AnyArray, *offset: AnyArray) -> jax.Array:
+    def mean(self, x: AnyArray, *offset: AnyArray) -> AnyArray:
         linear = self.intercept + matmul(x, as_float(np.array(self.slopes))) + sum(offset)
         missed = self.amplitude * TERMS[self.term](x)
         return LINKS[FAMILIES[self.family].link].mean(linear + missed)
@@ -165,12 +165,12 @@ class Clusters(Signal):
     def per_row(self, third: AnyArray) -> dict[str, AnyArray]:
         return {"groups": third}
 
-    def mean(self, x: AnyArray, *_: AnyArray) -> jax.Array:
+    def mean(self, x: AnyArray, *_: AnyArray) -> AnyArray:
         mean = self._latent(x)
         spread = math.hypot(1, self.cluster_sd)
         return LINKS["probit"].mean((mean - 0.5) / spread) if self.kind == "binary" else mean
 
-    def _latent(self, x: AnyArray) -> jax.Array:
+    def _latent(self, x: AnyArray) -> AnyArray:
         return x[:, 0] + super().mean(x)
 
     def draw(self, key: jax.Array, shared_key: jax.Array) -> Any:

@@ -270,7 +270,7 @@ class Signal(Responses):
     amplitude: float = 0.0
     frequency: float = 1.0
 
-    def mean(self, x: AnyArray, *_: AnyArray) -> jax.Array:
+    def mean(self, x: AnyArray, *_: AnyArray) -> AnyArray:
         return self.amplitude * jnp.asarray(SIGNALS[self.signal](x[:, 0], self.frequency))
 
 

@@ -73,7 +73,8 @@ def _turning_slope(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
 
     def slope(scores: jax.Array) -> jax.Array:
         def statistics(drift: jax.Array) -> jax.Array:
-            return xp.square(Spectrum(eigenvalues, None, drift, 1).fit(scores, steps)).sum(axis=1)
+            spectrum = Spectrum(eigenvalues, None, drift, np.ones(()))
+            return xp.square(spectrum.fit(scores, steps)).sum(axis=1)
 
         return jax.jvp(statistics, (drift,), (tangents[1],))[1]
 

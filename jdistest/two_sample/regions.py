@@ -202,7 +202,7 @@ def conclude(
         statistic=as_float(xp.logaddexp(0, by_kind.max())),
         pvalue=found.pvalue,
         null_quantiles=xp.logaddexp(0, found.null_quantiles),
-        departure=by_kind.argmax().astype(np.int32),
+        departure=xp.argmax(by_kind).astype(np.int32),
         marginal_pvalues=found.by_kind,
         departures=tuple(views.kinds),
         wordings=tuple(wordings[kind] for kind in views.kinds),
