@@ -100,7 +100,7 @@ def _on_a_new_design(x: Covariates, space: NullSpace, *rest: Any) -> RegressionR
 def _in_full(
     x: Covariates, space: NullSpace, responses: Responses, resampling: Resampling
 ) -> RegressionResult:
-    design = decompose(x, space, responses.index if x.sees_the_fit else None)
+    design = decompose(x, space, responses.predictor if x.sees_the_fit else None)
     return _on_one_design((x, design, resampling), responses)
 
 

@@ -82,7 +82,8 @@ class _Attempt(NamedTuple):
 @dispatch(host=True)
 def _run(bootstrap: Bootstrap, design: Design, response: Responses, scores: AnyArray) -> Outcome:
     views, (clusters, time) = design.views, bootstrap.rows
-    tested = Tested(np.ones(()), views.shares, np.int32(0), np.zeros(N_QUANTILES), np.int32(0))
+    zero = np.zeros((), np.int32)
+    tested = Tested(np.ones(()), views.shares, zero, np.zeros(N_QUANTILES), zero)
     width = views.families[0].eigenvalues.shape[1] * (COLUMN in views.kinds)
     spread = Spread(0 * scores, np.zeros((views.kinds[COLUMN], width, width)))
     leftover = Leftover.of_nothing(views, response.residuals, scores)
@@ -142,7 +143,7 @@ def _select(
         views, left = design.views.only(state.picks.are_open), state.leftover
         groups = clusters and clusters.groups
         noise = noise_of(design, left.residuals, events, least, bootstrap.features, groups)
-        ratios = np.ones((views.width, N_SPECTRA))
+        ratios: AnyArray = np.ones((views.width, N_SPECTRA))
         if time is not None and order is not None:
             ratios = only_if(is_serial, lambda: _ratios(design, time, order, left), ratios)
         typical = ratios.mean(axis=1) * design.dof / xp.maximum(design.dof - left.dof, 1)

@@ -51,13 +51,10 @@ def diagnose(
     squared = replace(
         views, families=tuple(f._replace(weights=f.weights**2) for f in views.families)
     )
-    sums = (
-        views.weigh(scores**2) / response.variance(design.dof),
-        views.weigh(ones),
-        squared.weigh(ones),
-    )
     descent = Descent(
-        *(xp.take(each, tested.leading) for each in sums),
+        statistic=xp.take(views.weigh(scores**2) / response.variance(design.dof), tested.leading),
+        total_weight=xp.take(views.weigh(ones), tested.leading),
+        total_squared_weight=xp.take(squared.weigh(ones), tested.leading),
         fit=fit,
         fitted_steps=xp.take(smoother.steps, leader),
         path_steps=xp.take(views.steps, path),

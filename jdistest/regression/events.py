@@ -32,7 +32,7 @@ class Events(NamedTuple):
 
 
 def is_all(flags: AnyArray) -> AnyArray:
-    return flags.all(axis=-1, keepdims=True)
+    return xp.all(flags, axis=-1, keepdims=True)
 
 
 def count_events(

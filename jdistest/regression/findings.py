@@ -3,10 +3,9 @@
 from itertools import groupby
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from jdistest.core.execution import Numeric
+from jdistest.core.execution import AnyArray, Numeric
 from jdistest.core.points import Column
 from jdistest.kernels.views import OVERALL, View
 from jdistest.search.findings import range_text
@@ -39,16 +38,16 @@ class Names(NamedTuple):
 class Misfit(NamedTuple):
     """The last five are ``(..., columns, bins)``. Several columns end with the fitted values."""
 
-    views: jax.Array  # those that hold evidence, strongest first, and then -1
-    signs: jax.Array  # of the product that each pair misses, or 0
-    cells: jax.Array | None  # (views, 2, cells, cells), over pairs: weights and residuals' sums
-    is_fast: jax.Array  # whether each departure is too fine for the bins
-    period: jax.Array  # of a cycle along the time axis, in rows, or 0
-    rows: jax.Array
-    x: jax.Array
-    residuals: jax.Array
-    fit: jax.Array
-    band: jax.Array
+    views: AnyArray  # those that hold evidence, strongest first, and then -1
+    signs: AnyArray  # of the product that each pair misses, or 0
+    cells: AnyArray | None  # (views, 2, cells, cells), over pairs: weights and residuals' sums
+    is_fast: AnyArray  # whether each departure is too fine for the bins
+    period: AnyArray  # of a cycle along the time axis, in rows, or 0
+    rows: AnyArray
+    x: AnyArray
+    residuals: AnyArray
+    fit: AnyArray
+    band: AnyArray
 
     def sentences(self, names: Names, clock: Numeric, known: list[str]) -> list[str]:
         """They follow those that are ``known``. ``clock`` is the time axis."""

@@ -168,9 +168,9 @@ def _weights(model: Any, kind: str) -> tuple[np.ndarray, np.ndarray]:
 class _Family(NamedTuple):
     name: str
     link: str
-    mean: Callable[[np.ndarray], np.ndarray]  # of the predictor
-    slope: Callable[[np.ndarray], np.ndarray]
-    variance: Callable[[np.ndarray], np.ndarray]  # of the mean
+    mean: Callable[[AnyArray], AnyArray]  # of the predictor
+    slope: Callable[[AnyArray], AnyArray]
+    variance: Callable[[AnyArray], AnyArray]  # of the mean
 
 
 def _family(fitted: Any, kind: str) -> _Family:

@@ -5,6 +5,7 @@ square of all ``dof`` scores ``z``, and the statistic is a ratio.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from statistics import NormalDist
@@ -24,7 +25,7 @@ from jdistest.kernels.spectrum import Dense
 from jdistest.kernels.views import Views
 from jdistest.regression.design import Design
 from jdistest.regression.outcomes import Tested
-from jdistest.search.engine import Scores, search_batch
+from jdistest.search.engine import Evidence, Scores, search_batch
 from jdistest.search.scale import Moments, Scale
 
 GAUSSIAN, NORMAL = "Gaussian noise", "normal limit"
@@ -48,6 +49,7 @@ class EqualVariances(PyTree):
     ) -> Tested:
         (family,), batch = design.views.families, statistics.shape[:-1]
         width, family = design.views.width, family._replace(weights=weights[None])
+        tail: Callable[[AnyArray, AnyArray], AnyArray]
         tail = partial(_exact_tail, dof=design.dof, width=width, known=known)
         cells, moments = 40 * width * len(weights), Moments.joined([Moments.of(family)])
         if self.key is None:
@@ -68,9 +70,9 @@ class EqualVariances(PyTree):
         evidence = search_batch(self.key, views, statistics, noise, self.n_resamples)
         scale = Scale.of(noise.moments(views), views.shares)
 
-        def along_the_path(item: tuple[AnyArray, ...]) -> Tested:
+        def along_the_path(item: Evidence) -> Tested:
             statistics, strengths, found = item
-            leading = strengths.argmax()
+            leading = xp.argmax(strengths)
             quantiles = scale.of_one(leading).at_strength(found.null_quantiles[None])[0]
             tested = Tested(found.pvalue, found.by_statistic, leading, quantiles, found.n_drawn)
             if not self.tail_bound:

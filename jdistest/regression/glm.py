@@ -69,6 +69,7 @@ class GLM(PyTree):
 
     def linearise(self, x: Columns, y: AnyArray) -> Fit:
         n, family = y.shape[-1], FAMILIES[self.family]
+        valid: AnyArray | bool
         if self.design is None:
             design, rounding, valid = polynomial_design(x, 1), 0.0, True
         else:
@@ -194,7 +195,7 @@ def _size(rows: AnyArray) -> AnyArray:
 
 def _curve_rounding(mean: AnyArray, jacobian: AnyArray, params: AnyArray) -> AnyArray:
     """Each row's, which is that of the largest term where terms cancel."""
-    terms = abs(jacobian * params[..., None, :]).max(axis=-1)
+    terms = xp.abs(jacobian * params[..., None, :]).max(axis=-1)
     return epsilon(mean) * xp.maximum(abs(mean), terms)
 
 
@@ -261,18 +262,18 @@ class _Curve(PyTree):
         residuals, rounding = y - mean, (_curve_rounding(mean, jacobian, params) ** 2).sum()
         return _Local((residuals**2).sum() / 2, residuals, jacobian.astype(float), rounding)
 
-    def is_settled(self, params: AnyArray, step: AnyArray, y: AnyArray) -> AnyArray:
+    def is_settled(self, params: AnyArray, step: AnyArray, y: AnyArray) -> bool:
         return True
 
 
 @dispatch()
-def _curves(curve: _Curve, params: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _curves(curve: _Curve, params: AnyArray) -> tuple[jax.Array, jax.Array]:
     """The mean and its Jacobian, for each row of flat parameters."""
     unflatten, n = ravel_pytree(curve.params)[1], len(curve.x)
 
     def mean(flat: jax.Array) -> jax.Array:
         try:
-            values = jnp.asarray(curve.function(unflatten(flat), curve.x), float)
+            values = jnp.asarray(curve.function(unflatten(flat), jnp.asarray(curve.x)), float)
         except jax.errors.JAXTypeError as error:
             raise ValueError(
                 "the nonlinear model's function cannot be differentiated; write it with jax.numpy, "
@@ -305,9 +306,9 @@ class _Scoring(NamedTuple):
     enough: AnyArray  # a gain that the noise or rounding hides
     damping: AnyArray
     turns: AnyArray
-    is_polished: AnyArray = np.False_  # by a step after converging, so that precisions agree
+    is_polished: AnyArray | np.bool_ = np.False_  # by one more step, so that precisions agree
 
-    def step(self, damping: AnyArray) -> AnyArray:
+    def step(self, damping: AnyArray | float) -> AnyArray:
         scale = xp.sqrt(xp.diagonal(self.information))
         scale = xp.where(scale > 0, scale, 1)
         ridge = (damping + 16 * epsilon(scale)) * np.eye(len(scale))
@@ -376,7 +377,7 @@ def _implicit(score: Callable[[jax.Array], jax.Array], root: jax.Array) -> jax.A
 _as_root = primitive(lambda _, root: root, _implicit)  # gives the fit its derivative
 
 
-def _per_row(name: str, values: Any, n: int, default: float) -> tuple[AnyArray, AnyArray]:
+def _per_row(name: str, values: Any, n: int, default: float) -> tuple[AnyArray, AnyArray | bool]:
     if values is None:
         return np.full(n, default), True
     if (array := numeric(name, values)).shape != (n,):

@@ -69,4 +69,5 @@ def _keeps_its_digits(x: Any) -> bool:
     """In the working precision, as timestamps would not."""
     if type(x) is not np.ndarray or x.dtype.kind not in "iuf" or not x.ndim or not x.size:
         return False
-    return bool((abs(as_float(x) - x).max(axis=0) <= 1e-6 * np.ptp(x.astype(float), axis=0)).all())
+    lost = np.abs(as_float(x) - x).max(axis=0)
+    return bool((lost <= 1e-6 * np.ptp(x.astype(float), axis=0)).all())

@@ -36,7 +36,7 @@ def separates(y: AnyArray, mean: AnyArray, change: AnyArray, highest: float) -> 
     The residuals that it leaves solve the score equations. If those of the rows at 0 or ``highest``
     keep their signs, no term separates the data; so where one does, some row goes the whole way.
     """
-    is_bound, gaps = (y == 0) | (y == highest), abs(y - mean)
+    is_bound, gaps = (y == 0) | (y == highest), xp.abs(y - mean)
     has_arrived = (is_bound & (gaps < 1e-4)).all()  # and the step may have underflowed
     return has_arrived | (is_bound & (change * xp.sign(y - mean) > gaps / 2)).any()
 
@@ -82,7 +82,7 @@ FAMILIES = {
     ),
     "poisson": ResponseFamily("log", 0.0, np.inf, xp.sqrt, _count_deviance, "0 or more"),
     "gamma": ResponseFamily(
-        "log", 1e-30, np.inf, abs, lambda y, m: deviance(1 - y / m, y / m), "above 0"
+        "log", 1e-30, np.inf, xp.abs, lambda y, m: deviance(1 - y / m, y / m), "above 0"
     ),
     "gaussian": ResponseFamily(
         "identity", -np.inf, np.inf, xp.ones_like, lambda y, m: (y - m) ** 2 / 2, "finite"

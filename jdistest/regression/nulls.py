@@ -39,7 +39,7 @@ class Fit(NamedTuple):
     mean: AnyArray  # (..., n), or broadcasts to it
     design: AnyArray  # (n, p) or (..., n, p)
     rounding: float  # of the design, as it was given
-    valid: AnyArray
+    valid: AnyArray | bool
     link: Link | None = None
     events: Events | None = None
 

@@ -32,7 +32,7 @@ class Responses(NamedTuple):
     unit: AnyArray
     null_fit: AnyArray  # (..., n)
     raw_residuals: AnyArray  # (..., n), y minus that
-    index: AnyArray  # (..., n), the linear predictor, up to its units
+    predictor: AnyArray  # (..., n), the linear one, up to its units
     sd: AnyArray | None  # (..., n), what the residuals were divided by
     gain: AnyArray  # how much the link's scale moves a typical residual
     events: Events | None
@@ -128,7 +128,7 @@ def project(fit: Fit, y: AnyArray, rounding: float) -> tuple[NullSpace, Response
         unit=unit,
         null_fit=null_fit,
         raw_residuals=y - null_fit,
-        index=index,
+        predictor=index,
         sd=sd,
         gain=gain,
         events=fit.events,

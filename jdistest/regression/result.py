@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -51,27 +50,27 @@ class RegressionResult(TestResult):
             differentiable in y, x and the kernel.
     """
 
-    covariate_pvalues: jax.Array | None
-    independent_pvalue: jax.Array | None
-    one_variance: jax.Array
-    n_clusters: jax.Array | None
-    steps: jax.Array
-    testing_steps: jax.Array
-    estimation_steps: jax.Array
-    step_size: jax.Array
-    z_score: jax.Array
-    fitted: jax.Array
-    fitted_steps: jax.Array
-    departure: jax.Array
-    residual_std: jax.Array
-    autocorrelation: jax.Array
-    path_steps: jax.Array
-    path_pvalues: jax.Array
-    null_fit: jax.Array = hidden()
-    residuals: jax.Array = hidden()
+    covariate_pvalues: AnyArray | None
+    independent_pvalue: AnyArray | None
+    one_variance: AnyArray | np.bool_
+    n_clusters: AnyArray | None
+    steps: AnyArray
+    testing_steps: AnyArray
+    estimation_steps: AnyArray
+    step_size: AnyArray
+    z_score: AnyArray
+    fitted: AnyArray
+    fitted_steps: AnyArray
+    departure: AnyArray
+    residual_std: AnyArray
+    autocorrelation: AnyArray
+    path_steps: AnyArray
+    path_pvalues: AnyArray
+    null_fit: AnyArray = hidden()
+    residuals: AnyArray = hidden()
     assumed: Assumed = hidden()
-    are_probabilities: jax.Array = hidden()  # whether ``null_fit`` gives the chances of 0/1 data
-    are_counts: jax.Array = hidden()
+    are_probabilities: AnyArray = hidden()  # whether ``null_fit`` gives the chances of 0/1 data
+    are_counts: AnyArray = hidden()
     findings: Misfit | None = hidden(default=None)
     names: Names = static(hidden=True, default=Names())
     ignored_noise_std: bool = static(hidden=True, default=False)
