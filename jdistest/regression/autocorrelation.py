@@ -1,4 +1,7 @@
-"""Whether the order of the table counts: only if what the departure leaves is autocorrelated."""
+"""Which orders of the rows count, and what they do to the variance of each score.
+
+The table's own counts only if what the departure leaves is autocorrelated in it.
+"""
 
 from typing import NamedTuple
 
@@ -6,11 +9,11 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jdistest.core.execution import AnyArray, segment_sum, xp
-from jdistest.core.loops import only_if
+from jdistest.core.loops import fold, only_if
 from jdistest.regression.departure import Leftover
 from jdistest.regression.design import Design
 from jdistest.regression.rows import Time, Units
-from jdistest.search.series import Series
+from jdistest.search.series import N_SPECTRA, Series, variance_ratios
 
 PLAIN = 2.5  # the z-score of an autocorrelation that chance does not explain
 N_LAGS = 4
@@ -25,11 +28,6 @@ class Shown(NamedTuple):
     @property
     def either(self) -> Bool[AnyArray, ""]:
         return self.by_table | self.by_unit
-
-    def series(self, time: Time, residuals: Float[AnyArray, "rows"]) -> tuple[Series, AnyArray]:
-        """The series to allow for, and the residuals in its order."""
-        along = time.series, xp.take(residuals, time.series.order)
-        return only_if(self.by_unit, lambda: _by_unit(time.units, residuals), along)
 
 
 def shown(time: Time, design: Design, left: Leftover, rises: Float[AnyArray, "rows-1"]) -> Shown:
@@ -60,6 +58,27 @@ def shown(time: Time, design: Design, left: Leftover, rises: Float[AnyArray, "ro
     has_units = has_order & time.units.exist
     unit = only_if(has_units, lambda: z_score(*_by_unit(time.units, residuals)), none)
     return Shown((table > PLAIN) & (table >= unit), (unit > PLAIN) & (unit > table))
+
+
+def serial_ratios(
+    design: Design, time: Time, order: Shown, left: Leftover
+) -> Float[AnyArray, "directions spectra"]:
+    """A panel's noise may be shared at each time and also persist in each unit, so the larger of
+    the two allowances holds."""
+    residuals, width = left.residuals[: len(time.series.order)], design.views.width
+    along = time.series, xp.take(residuals, time.series.order)
+
+    def allow(found: AnyArray, of_units: AnyArray) -> AnyArray:
+        def larger() -> AnyArray:
+            series, values = only_if(of_units, lambda: _by_unit(time.units, residuals), along)
+            directions = design.directions.at(series.window().order)[:, :width]
+            may_depart = (time.axis >= 0) & ~of_units
+            return xp.maximum(found, variance_ratios(series, values, directions, may_depart))
+
+        return only_if(~of_units | order.by_unit, larger, found)
+
+    start = np.zeros((width, N_SPECTRA))
+    return fold(allow, start, np.array([False, True]), like=(design, time, order, left))
 
 
 def _by_unit(units: Units, residuals: AnyArray) -> tuple[Series, AnyArray]:

@@ -17,16 +17,16 @@ from jdistest.core.loops import iterate, one_at_a_time, only_if
 from jdistest.core.numerics import eigh
 from jdistest.core.results import LEVEL, N_NAMED, rejects
 from jdistest.kernels.views import COLUMN, JOINT, OVERALL, Views
-from jdistest.regression.autocorrelation import Shown, shown
+from jdistest.regression.autocorrelation import Shown, serial_ratios, shown
 from jdistest.regression.departure import Leftover, Picks
 from jdistest.regression.design import Design
 from jdistest.regression.noise import Noise, noise_of
 from jdistest.regression.outcomes import Allowed, Assumed, Tested
 from jdistest.regression.projection import Responses
-from jdistest.regression.rows import Rows, Time
+from jdistest.regression.rows import Rows
 from jdistest.search.engine import Evidence, Scores, search
 from jdistest.search.scale import Scale
-from jdistest.search.series import N_SPECTRA, Serial, memory, variance_ratios
+from jdistest.search.series import N_SPECTRA, Serial, memory
 
 ENOUGH = 20  # resamples as extreme as the data; one number is ranked, so few suffice
 # A significant column is named before a pair whose log-likelihood is up to this much higher:
@@ -102,6 +102,8 @@ def _run(bootstrap: Bootstrap, design: Design, response: Responses, scores: AnyA
         """The first assumes independent rows, and fits the departure if their order is in doubt."""
         is_first, left = state.number == 0, state.selection.leftover
         order = shown(time, design, left, response.rises)
+        # A fit along a covariate of the units would absorb what persists in them.
+        order = order._replace(by_unit=order.by_unit | state.shown.by_unit & time.units.are_sure)
         again = partial(select, ~is_first, order, is_first & order.either)
         found = only_if(is_first | time.is_serial | order.either, again, state.selection)
         pvalue = xp.where(is_first, found.tested.pvalue, state.independent_pvalue)
@@ -145,7 +147,7 @@ def _select(
         noise = noise_of(design, left.residuals, events, least, bootstrap.features, groups)
         ratios: AnyArray = np.ones((views.width, N_SPECTRA))
         if time is not None and order is not None:
-            ratios = only_if(is_serial, lambda: _ratios(design, time, order, left), ratios)
+            ratios = only_if(is_serial, partial(serial_ratios, design, time, order, left), ratios)
         typical = ratios.mean(axis=1) * design.dof / xp.maximum(design.dof - left.dof, 1)
         scheme = Serial(noise.signs, xp.sqrt(ratios / ratios.mean(axis=1, keepdims=True)))
         variances = noise.variances * typical
@@ -178,12 +180,6 @@ def _select(
         return state.picks.goes_on & (state.picks.turn < n_rounds)
 
     return iterate(goes_on, next_round, start, like=(bootstrap, design, response, is_serial))
-
-
-def _ratios(design: Design, time: Time, order: Shown, left: Leftover) -> AnyArray:
-    series, residuals = order.series(time, left.residuals[: len(time.series.order)])
-    directions = design.directions.at(series.window().order)[:, : design.views.width]
-    return variance_ratios(series, residuals, directions, (time.axis >= 0) & ~order.by_unit)
 
 
 def _likeliest(

@@ -31,16 +31,16 @@ def strongest_cycle(time: Time, residuals: AnyArray, unfitted: AnyArray) -> Cycl
         return nothing
 
     def look() -> Cycle:
-        pvalue, peak = _strongest_line(xp.take(stop_gradient(residuals), order))
+        pvalue, peak, fundamental = _strongest_line(xp.take(stop_gradient(residuals), order))
         # A period that does not divide the series spreads over the nearest frequencies.
         is_near = abs(xp.arange(n // 2 + 1, dtype=peak.dtype, like=peak) - peak) <= 3
         fit = xp.fft.irfft(xp.where(is_near, xp.fft.rfft(xp.take(unfitted, order)), 0), n)
-        return Cycle(pvalue, n / peak.astype(float), segment_sum(fit, order, len(unfitted)))
+        return Cycle(pvalue, n / fundamental, segment_sum(fit, order, len(unfitted)))
 
-    return only_if(time.is_known & (time.axis >= 0) & (time.series.length == n), look, nothing)
+    return only_if(time.has_steps, look, nothing)
 
 
-def _strongest_line(series: AnyArray) -> tuple[AnyArray, AnyArray]:
+def _strongest_line(series: AnyArray) -> tuple[AnyArray, AnyArray, AnyArray]:
     """Among ``m`` exponential ordinates, one more exceeds ``t`` times the ``j``-th smallest with
     the chance ``Π_{i<j} (m - i) / (m - i + t)``. The median of neighbours on both sides also suits
     a spectrum that slopes."""
@@ -57,7 +57,12 @@ def _strongest_line(series: AnyArray) -> tuple[AnyArray, AnyArray]:
     ratios = power[centres] / (sort(power[around])[:, REACH - 1] + 1e-6 * n)
     others = 2.0 * REACH - np.arange(REACH)
     tails = xp.exp(-xp.log1p(ratios[:, None] / others[None]).sum(axis=1))
-    # A harmonic may stand out more than the cycle itself, which is the largest of the clear lines.
     is_clear = tails <= xp.maximum(tails.min(), CYCLE_SHARE / len(centres))
-    peak = xp.take(centres.astype(np.int32), xp.where(is_clear, power[centres], 0).argmax())
-    return tails.min() * (len(centres) / CYCLE_SHARE), peak
+    lines, frequencies = xp.where(is_clear, power[centres], 0), centres.astype(float)
+    peak = xp.take(frequencies, lines.argmax())
+    # The largest line may be a harmonic of another.
+    harmonic = xp.round(peak / frequencies)
+    divides = (harmonic > 1) & (2 * abs(peak - harmonic * frequencies) <= harmonic)
+    lines = xp.where(divides, lines, 0)
+    fundamental = peak / xp.where(lines.any(), xp.take(harmonic, lines.argmax()), 1)
+    return tails.min() * (len(centres) / CYCLE_SHARE), peak, fundamental

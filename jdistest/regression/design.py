@@ -64,10 +64,10 @@ class Covariates(PyTree):
         )
 
     @property
-    def positions(self) -> Float[AnyArray, "rows covariates"]:
-        """Each covariate's values, spread evenly over [0, 1]."""
+    def coordinates(self) -> Float[AnyArray, "rows 2*covariates"]:
+        """Each covariate's positions, and then its scores."""
         points = self.points if self.basis else positions_and_scores(self.values, self.is_factor)
-        return stop_gradient(points)[:, : self.values.shape[1]]
+        return stop_gradient(points)
 
     @property
     def sees_the_fit(self) -> bool:

@@ -10,6 +10,7 @@ from jdistest.core.points import Column
 from jdistest.kernels.views import OVERALL, View
 from jdistest.search.findings import range_text
 
+NEARLY = 0.8
 MOST_STRETCHES = 4  # with more, the departure is called a wave
 BROAD = 8  # bins, in a stretch that no fine wave explains
 MOST_LEVELS = 4  # named on each side
@@ -82,7 +83,10 @@ class Misfit(NamedTuple):
         x = np.asarray(self.x[column], float)[used]
         fit, band = (np.asarray(each[column])[used] for each in (self.fit, self.band))
         excess = abs(fit) / np.maximum(band, 1e-30)
-        signs = np.sign(fit) * (excess >= min(1, 0.8 * excess.max()))
+        excess /= min(1, NEARLY * excess.max()) or 1
+        # A departure widens its own band, so a run goes on while it is nearly outside.
+        labels = np.cumsum(np.diff(np.sign(fit) * (excess >= NEARLY), prepend=0) != 0)
+        signs = np.sign(fit) * np.isin(labels, labels[excess >= 1])
         runs = _runs(signs, x)
         # Too many are joined across the gaps in which the fit returns to its band.
         return runs if len(runs) <= MOST_STRETCHES else _runs(signs[signs != 0], x[signs != 0])

@@ -146,7 +146,7 @@ def regression_test(
         time = date_index(x, y) if time is None else time
         rows, rows_valid = read_rows(columns, time, groups, dependence, size)
         levels = tuple(len(column.levels or ()) for column in columns.columns)
-        features = pad(spread_features(covariates.positions, levels), size)
+        features = pad(spread_features(covariates.coordinates, levels), size)
         resampling = Bootstrap(as_key(random_key), rows, features, draws, bool(tail_bound))
         valid = valid & rows_valid
     else:

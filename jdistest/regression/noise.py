@@ -36,17 +36,18 @@ class Noise(NamedTuple):
 
 @dispatch("levels", host=True, prepares=True)
 def spread_features(
-    positions: Float[AnyArray, "rows columns"], levels: tuple[int, ...]
+    coordinates: Float[AnyArray, "rows 2*columns"], levels: tuple[int, ...]
 ) -> Float[AnyArray, "features rows"]:
-    """Orthonormal and centred: a slope for each number, and contrasts for each factor."""
-    features = []
-    for position, count in zip(positions.T, levels, strict=True):
+    """Orthonormal and centred: contrasts for each factor, and a slope for each number. That is in
+    its score, since ranks would not tell the farthest rows, which pull the fit most."""
+    features, n = [], len(coordinates)
+    for position, score, count in zip(*xp.split(coordinates.T, 2), levels, strict=True):
         waves = range(1, min(count, MOST_CONTRASTS + 1))
-        features += [xp.cos(np.pi * wave * position) for wave in waves] or [position]
+        features += [xp.cos(np.pi * wave * position) for wave in waves] or [score]
     centred = xp.stack(features)
     centred -= centred.mean(axis=1, keepdims=True)
-    gram = matmul(centred, centred.T) / len(positions) + 1e-5 * np.eye(len(centred))
-    return matmul((inverse_cholesky(gram) / len(positions) ** 0.5).astype(centred.dtype), centred)
+    gram = matmul(centred, centred.T) / n + 1e-5 * np.eye(len(centred))
+    return matmul((inverse_cholesky(gram) / n**0.5).astype(centred.dtype), centred)
 
 
 def noise_of(
@@ -73,12 +74,19 @@ def noise_of(
 
     # A row counts in the pool as it does in a typical score.
     weights = space.gain**2 * (design.n / space.dof / (space.gain**2).sum())
-    by_row = own * abs(space.gain), below, above, own**2, few * smooth, squares, weights * squares
+    # The noise's skew is read about its own centre, or a constant departure would pass for skew.
+    gain = xp.abs(space.gain)
+    precision = xp.where(smooth > 0, gain / (smooth + 1e-20), 0) if clusters is None else gain
+    centred = own - gain * (matmul(precision, own) / (matmul(precision, gain) + 1e-20))
+    by_row = [own * gain, centred * gain, below, above]
+    by_row += [own**2, few * smooth, squares, weights * squares]
     units = clusters or design.directions.groups
     sums = [segment_sum(each, units.ids, units.count) if units else each for each in by_row]
-    totals, below, above, observed, blurred, squares, weighted = sums
+    totals, centred, below, above, observed, blurred, squares, weighted = sums
     observed, blur = (xp.sqrt(each / (squares + 1e-20)) for each in (observed, blurred))
-    chance = chance_of_excess(totals, below, above)
+    if clusters is not None:  # one that has its own effect has a total of zero, but for rounding
+        totals = xp.where(totals**2 > 1e-6 * squares * (gain**2).mean(), totals, 0)
+    chance = chance_of_excess(xp.where(totals != 0, centred, 0), below, above)
     chance = xp.where(totals > 0, chance, 1 - chance)  # of its own sign, which -y has too
     jump = xp.sqrt(xp.maximum(1 - blur**2, 0)) / (1 - chance)
 

@@ -24,9 +24,10 @@ LEAST_TIMES = 50  # equally spaced values, in a covariate that is taken for time
 
 
 class Units(NamedTuple):
-    """If times repeat, the rows may be a panel."""
+    """A second order of the rows: a panel's units if times repeat, and else the table's own."""
 
-    exist: Bool[AnyArray, ""]
+    exist: Bool[AnyArray, ""] | np.bool_
+    are_sure: Bool[AnyArray, ""] | np.bool_  # from a declared time, or a second one that is sorted
     order: Int[AnyArray, "rows"]  # one unit's rows after another's
     times: Int[AnyArray, "rows"]  # each row's, numbered from 0
 
@@ -36,6 +37,7 @@ class Time(NamedTuple):
     is_known: Bool[AnyArray, ""]
     is_serial: Bool[AnyArray, ""]  # whatever the residuals show
     axis: Int[AnyArray, ""]  # the covariate that rises or falls along the series, or -1
+    has_steps: Bool[AnyArray, ""]  # whether each row has its own time, and value on that axis
     units: Units
     in_group: Bool[AnyArray, "rows-1"]  # whether a row is in the group of the one before it
 
@@ -72,20 +74,25 @@ def read_rows(
     values = stop_gradient(x.values)
     if time is not None:
         declared = _read_time(time, len(values))
-        found = _in_time(values, x.columns, stop_gradient(declared.values[:, 0]), np.True_, True)
-        return Rows(time=found), declared.valid
+        times = stop_gradient(declared.values[:, 0])
+        return Rows(time=_in_time(values, x.columns, times, np.True_, True)), declared.valid
 
     # Failing a time, the column by which the table is sorted may show the units of a panel.
-    inferred = _time_column(values, x.columns)
-    clock = xp.where(inferred >= 0, inferred, _sorted_column(values, x.columns))
+    is_sorted = _are_sorted(values.T, x.columns)
+    merits = _merits_as_time(values, x.columns, is_sorted)
+    inferred = _first(merits)
+    has_second = (is_sorted & (merits > 0) & (merits < merits.max())).any()
+    clock = xp.where(inferred >= 0, inferred, _first(is_sorted))
     times = xp.where(clock >= 0, xp.take(values, clock, 1), np.arange(float(len(values))))
-    return Rows(
-        time=_in_time(values, x.columns, times, inferred >= 0, dependence == "serial")
-    ), True
+    found = _in_time(values, x.columns, times, inferred >= 0, False)
+    is_serial = found.is_known | (dependence == "serial")
+    units = found.units._replace(are_sure=has_second)
+    return Rows(time=found._replace(is_serial=is_serial, units=units)), True
 
 
-def _time_column(values: Float[AnyArray, "rows columns"], columns: tuple[Column, ...]) -> AnyArray:
-    """Dates come before years, and years before other numbers; then the most distinct; or -1."""
+def _merits_as_time(values: AnyArray, columns: tuple[Column, ...], is_sorted: AnyArray) -> AnyArray:
+    """Dates come before years, and years before other numbers; then the most distinct, then
+    one that is sorted. What cannot be time has none."""
     ascending = sort(values.T)
     gaps = xp.diff(ascending)
     n_gaps = (gaps > 0).sum(axis=1).astype(float)
@@ -98,16 +105,14 @@ def _time_column(values: Float[AnyArray, "rows columns"], columns: tuple[Column,
     rank = xp.where(is_even & (n_gaps >= LEAST_TIMES - 1), 1.0, 0.0)
     rank = xp.where(is_date, 3.0, xp.where(is_year, 2.0, rank))
     is_time = is_number & (n_gaps >= MEMORY - 1) & (rank > 0)
-    return _first(xp.where(is_time, rank + n_gaps / len(values), 0))
+    return xp.where(is_time, rank + (n_gaps + is_sorted.astype(float) / 2) / len(values), 0)
 
 
-def _sorted_column(
-    values: Float[AnyArray, "rows columns"], columns: tuple[Column, ...]
-) -> AnyArray:
-    """The first number that only rises or only falls down the rows, or -1."""
-    after, before = values.T[:, 1:], values.T[:, :-1]
+def _are_sorted(values: Float[AnyArray, "columns rows"], columns: tuple[Column, ...]) -> AnyArray:
+    """Which numbers only rise or only fall."""
+    after, before = values[:, 1:], values[:, :-1]
     is_sorted = (after >= before).all(axis=1) ^ (after <= before).all(axis=1)
-    return _first(is_sorted & np.array([not each.levels for each in columns]))
+    return is_sorted & np.array([not each.levels for each in columns])
 
 
 def _first(merits: AnyArray) -> AnyArray:
@@ -128,18 +133,25 @@ def _in_time(
         """A panel lists each unit's times in turn, or at each time its units in one order."""
         unit = places - cummax(xp.where(is_new, places, 0))
         by_unit = xp.where(is_listed, xp.take(order, xp.argsort(unit, stable=True)), places)
-        return Units(np.True_, by_unit, xp.take(timed.times, inverse_permutation(order)))
+        numbered = xp.take(timed.times, inverse_permutation(order))
+        in_turn = 2 * (abs(xp.diff(xp.take(numbered, by_unit))) == 1).sum() > n
+        return Units(np.True_, in_turn & is_declared, by_unit, numbered)
 
     series = Series(xp.where(is_known, order, places), xp.where(is_known, timed.times, places))
+    along = only_if(is_known, lambda: xp.take(values.T, order, 1), values.T)
+    axis = _first(_are_sorted(along, columns))
+    is_strict = (xp.diff(xp.take(along, xp.maximum(axis, 0), 0)) != 0).all()
     # A table may be listed by the columns that seldom change, and within those by anything.
     is_tied = xp.vstack([values.T[:, 1:] == values.T[:, :-1], steps[None] == 0])
     is_key = 2 * is_tied.sum(axis=1, keepdims=True) >= n - 1
+    as_listed = Units(~is_listed, np.False_, places, 0 * places)
     return Time(
         series,
         is_known,
-        is_serial=is_declared | is_known,
-        axis=_sorted_column(xp.take(values.T, series.order, 1).T, columns),
-        units=only_if(2 * timed.length <= n, units, Units(np.False_, places, places)),
+        is_serial=is_known,
+        axis=axis,
+        has_steps=is_known & (axis >= 0) & is_strict & (timed.length == n),
+        units=only_if(2 * timed.length <= n, units, as_listed),
         in_group=(is_tied | ~is_key).all(axis=0),
     )
 

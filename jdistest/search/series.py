@@ -104,18 +104,27 @@ def variance_ratios(
     mean ``may_depart`` along time, a slow departure is not what is tested, and counts as noise.
     """
     length, start = xp.minimum(series.length, WINDOW), xp.maximum(series.length - WINDOW, 0) // 2
-    values = series.sums(residuals[:, None], start)[:, 0]
     is_inside = (series.times >= start) & (series.times < start + length)
-    n_rows = is_inside.sum().astype(float)
-    values /= xp.sqrt(xp.where(is_inside, residuals**2, 0).sum() / n_rows + 1e-20)
+    n_rows, n_times = is_inside.sum().astype(float), length.astype(float)
+    residuals = residuals / xp.sqrt(xp.where(is_inside, residuals**2, 0).sum() / n_rows + 1e-20)
+    values, roots = series.sums(xp.stack([residuals, xp.ones_like(residuals)], axis=1), start).T
+    # What the rows of a time share weighs more in its sum the more of them there are.
+    total = (values**2).sum()
+    within = xp.maximum(n_rows - total + 1, 1e-3) / (n_rows - n_times + 1)
+    shared = xp.maximum(total - within * n_times, 0) / n_rows
+    spread = xp.sqrt((within + shared * roots**2) / (within + shared * n_rows / n_times))
 
-    columns = [values[:, None], _clearest_step(values, length)[:, None]]
-    cosines = _dct(xp.hstack([*columns, series.window().sums(directions)]), length)
-    length = length.astype(float)
-    hypotheses = _Hypotheses.of(cosines[:, 0], cosines[:, 1], length, may_depart)
-    spectra = _spectra(hypotheses, length, n_rows)
-    loads = cosines[:, 2:].T ** 2 / ((directions**2).sum(axis=0)[:, None] + 1e-20)
-    return matmul(loads, spectra.T) + xp.maximum(1 - loads.sum(axis=1, keepdims=True), 1e-6)
+    sums = series.window().sums(directions)
+    sums /= xp.sqrt((directions**2).sum(axis=0, keepdims=True) + 1e-20)
+    columns = [values / spread, _clearest_step(values / spread, length)]
+    cosines = _dct(xp.hstack([xp.stack(columns, axis=1), sums * spread[:, None]]), length)
+    hypotheses = _Hypotheses.of(cosines[:, 0], cosines[:, 1], n_times, may_depart)
+    # A sample of each time's rows makes a direction seem to vary between times more than it does.
+    spectra = xp.maximum(
+        _spectra(hypotheses, n_times, n_rows), xp.where(n_rows > WINDOW, within, 0)
+    )
+    rest = xp.maximum(1 - (sums**2).sum(axis=0), 1e-6)
+    return matmul(cosines[:, 2:].T ** 2, spectra.T) + within * rest[:, None]
 
 
 def _dct_by_product(columns: jax.Array, length: jax.Array) -> jax.Array:

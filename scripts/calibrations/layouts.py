@@ -33,12 +33,15 @@ def panel(
     time: str = "date",
     by_time: bool = False,
     cycle: float = 0,
+    shocks: float = 0,
 ) -> dict[str, Any]:
     """In each unit, x and y are unrelated AR(1) series of 0.8."""
     table = pd.DataFrame({name: _autoregression(rng, 0.8, units, times) for name in "xy"})
     table["year"] = np.tile(1800 + np.arange(times), units)
     table["date"] = pd.to_datetime(table.year.astype(str))
     table["y"] += cycle * np.cos((table.year - 1800) / 5)
+    if shocks:
+        table["y"] += shocks * np.tile(rng.normal(size=times), units)
     table = table.sort_values("year", kind="stable") if by_time else table
     if time == "index":
         table = table.set_index("date")
@@ -72,6 +75,25 @@ def seasons(rng: Rng, *polynomial: float, n: int = 200) -> dict[str, Any]:
     return {"x": 1800 + np.arange(n)[rows], "y": y[rows]}
 
 
+def shared_times(rng: Rng, counts: list[int], shared: float) -> dict[str, Any]:
+    """Times of uneven size, whose rows have a common shock or, if that is negative, sum to zero."""
+    time = np.repeat(np.arange(len(counts)), rng.permutation(counts))
+    y = max(shared, 0) * rng.normal(size=len(counts))[time] + rng.normal(size=len(time))
+    y -= (shared < 0) * (np.bincount(time, y) / np.bincount(time))[time]
+    return {"x": time if shared > 0 else rng.normal(size=len(y)), "y": y, "time": time}
+
+
+def unit_effects(rng: Rng) -> dict[str, Any]:
+    x, effects = np.repeat(rng.normal(size=(2, 40)), 8, axis=1)
+    return {"x": x, "y": effects + rng.normal(size=320), "time": np.arange(320) % 8}
+
+
+def two_grids(rng: Rng) -> dict[str, Any]:
+    """The first column passes for time, but the noise follows the table."""
+    x = np.c_[1800 + rng.permutation(200), np.arange(200)]
+    return {"x": x, "y": _autoregression(rng, 0.8, 200)}
+
+
 def two_groups(rng: Rng) -> dict[str, Any]:
     x = np.repeat(["many", "few"], [9, 3])
     return {"x": x, "y": np.where(x == "few", 4, 1) * rng.normal(size=12)}
@@ -98,6 +120,10 @@ NULLS: dict[str, Case] = {
     "a panel by time, with dates": partial(panel, by_time=True),
     "a panel by time, with years": partial(panel, time="year", by_time=True),
     "a panel by time, with a date index": partial(panel, time="index", by_time=True),
+    "a panel with common shocks": partial(panel, time="year", shocks=2),
+    "times of 2 and of 30 rows": partial(shared_times, counts=[2] * 50 + [30] * 10, shared=1),
+    "times whose two rows sum to zero": partial(shared_times, counts=[2] * 150, shared=-1),
+    "years in no order, beside a grid": two_grids,
     "each year's rows sorted by y": ranked_within_years,
     "8 groups of 40, AR(1) of 0.5": partial(one_way, groups=8, size=40, drift=0.5),
     "100 clusters, events of chance 0.03, linear null": partial(skewed_clusters, is_binary=True),
@@ -110,11 +136,11 @@ NULLS: dict[str, Case] = {
     "AR(2) of 1.4 and -0.7, shuffled": lambda rng: seasons(rng, -1.4, 0.7),
     "12 standards from 1 to 5,000, sd in proportion to x": single_standards,
 }
-# Too few rows in each group to show that the noise drifts.
+# Too few rows in each group to show that the noise drifts, or noise that never forgets.
 CONFOUNDED: dict[str, Case] = {
     f"6 groups of {size}, AR(1) of 0.5": partial(one_way, groups=6, size=size, drift=0.5)
     for size in (5, 10)
-}
+} | {"a panel with unit effects and a declared time": unit_effects}
 SIGNALS: dict[str, Case] = {
     "20 groups of 10, effects of sd 1": partial(one_way, groups=20, size=10, effects=1),
     "6 doses of 10, effects of sd 4": partial(

@@ -81,8 +81,17 @@ def gaussian_pvalue(gram, design, y, steps, noise_std=None):
     return chisquare_tail(np.linalg.eigvalsh(form - observed / (y @ maker @ y) * maker), 0)
 
 
+def normal_score(statistics, weights, dof):
+    """By Cornish and Fisher, for weighted squares of ``dof`` normal scores with a fixed total."""
+    centred = np.sort(weights)[-dof:] - weights.sum() / dof
+    sd = np.sqrt(2 * (centred**2).sum())
+    bend = 8 * (centred**3).sum() / sd**3 / 6
+    z = np.linspace(0, 30, 3001)
+    return np.interp(statistics, weights.sum() + sd * (z + max(bend, 0) * (z**2 - 1)), z)
+
+
 def studentised_pvalue(gram, design, pool, own, path, groups=None, least=0.0, gain=None):
-    """The least p-value along the path, calibrated by ranks. The first row of ``pool`` is the data
+    """The largest normal score along the path, ranked. The first row of ``pool`` is the data
     and the others are resamples; ``own`` has the noise from which each one's variances come."""
     n, maker = len(gram), residual_maker(design)
     dof, gain = np.trace(maker), np.ones(n) if gain is None else gain
@@ -94,8 +103,8 @@ def studentised_pvalue(gram, design, pool, own, path, groups=None, least=0.0, ga
     pooled = np.average(pool**2, axis=1, weights=gain**2) * left * n / dof
     variances = (1 - share) * variances + share * np.maximum(pooled, least)[:, None]
     squares = (pool @ vectors) ** 2 / variances
-    statistics = [squares @ (1 - (1 - eigenvalues.clip(0)) ** t) ** 2 for t in path]
-    best = np.argsort(np.argsort(statistics), axis=1).max(axis=0)
+    weights = [(1 - (1 - eigenvalues.clip(0)) ** t) ** 2 for t in path]
+    best = np.max([normal_score(squares @ each, each, round(dof)) for each in weights], axis=0)
     return np.mean(best >= best[0])
 
 

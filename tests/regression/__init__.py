@@ -2,17 +2,11 @@ from functools import partial
 
 import numpy as np
 
-import jdistest as jd
 from jdistest.core.execution import QUICK_COMPILE, jit_with
 
 # For programs that run once. tests/test_transforms.py checks the optimised ones.
 quick_jit = partial(jit_with, QUICK_COMPILE)
 DOSES = np.repeat([0, 0.1, 0.3, 1, 3, 10, 30, 100], 3)
-
-
-def mean_pvalue(*data, keys=30, **options):
-    """Resampling stops early, so a large p-value is compared closely only as a mean over keys."""
-    return np.mean([jd.regression_test(*data, key=key, **options).pvalue for key in range(keys)])
 
 
 def by_powers(params, dose):

@@ -8,7 +8,7 @@ from scipy.special import expit, ndtr
 
 import jdistest as jd
 from tests.reference import regression as reference
-from tests.regression import DOSES, by_powers, mean_pvalue, quick_jit
+from tests.regression import DOSES, by_powers, quick_jit
 
 N = 200
 X = np.random.default_rng(0).uniform(-1, 1, N)
@@ -61,7 +61,7 @@ def test_the_fit_solves_the_score_equations(rng, family, link, params):
     np.testing.assert_allclose(found, expected, rtol=2e-3, atol=1e-9)
 
 
-def test_one_step_on_a_logistic_model_matches_the_reference(rng):
+def test_one_step_on_a_logistic_model_matches_the_reference(rng, every_resample):
     y = rng.random(N) < expit(2 * X - 1 + 0.6 * X**2)
     result = jd.regression_test(X, y, null=jd.GLM("binomial"), kernel=KERNEL, stop=100, key=0)
     chances = reference.glm_mean(DESIGN, y, expit, FAMILIES["binomial"][1], (0, 0))
@@ -70,7 +70,7 @@ def test_one_step_on_a_logistic_model_matches_the_reference(rng):
     np.testing.assert_allclose(result.fitted, fit, atol=0.03 * abs(fit).max())
     expected = reference.bernoulli_pvalue(gram, DESIGN, y, chances, 100, rng, 9999)
     assert 0.02 < expected < 0.9
-    found = mean_pvalue(X, y, null=jd.GLM("binomial"), kernel=KERNEL, stop=100)
+    found = jd.regression_test(X, y, null=jd.GLM("binomial"), kernel=KERNEL, stop=100, key=0).pvalue
     assert found == pytest.approx(expected, abs=0.03)
 
 

@@ -12,7 +12,7 @@ from scipy.special import expit
 
 import jdistest as jd
 from tests.reference import regression as reference
-from tests.regression import DOSES, by_powers, mean_pvalue, quick_jit
+from tests.regression import DOSES, by_powers, quick_jit
 
 pytestmark = pytest.mark.optimised
 
@@ -60,16 +60,15 @@ def test_correlated_noise_is_no_trend(rng, n, root, slope, null):
     assert np.mean(pvalues(t, responses[:30], null, dependence="independent") <= 0.05) > 0.12
 
 
-def test_dates_give_the_order_of_shuffled_rows(rng):
+def test_dates_give_the_order_of_shuffled_rows(rng, every_resample):
     table = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=150)})
     table["y"] = lfilter([1], [1, -0.6], rng.normal(size=150))
-    ordered, shuffled = (
-        jd.regression_test(each.day, each.y, key=0)
-        for each in (table, table.sample(frac=1, random_state=0))
-    )
+    mixed = table.sample(frac=1, random_state=0)
+    shuffled = jd.regression_test(mixed.day, mixed.y, key=0)
     assert shuffled.dependence == "serial"
     assert shuffled.independent_pvalue < 0.05 < shuffled.pvalue
-    assert shuffled.pvalue == pytest.approx(float(ordered.pvalue), abs=0.06)
+    in_order = jd.regression_test(table.day, table.y, key=0)
+    assert shuffled.pvalue == pytest.approx(float(in_order.pvalue), abs=0.03)
 
 
 @pytest.mark.parametrize(
@@ -127,14 +126,15 @@ def test_clusters_hold_the_level_once_named(rng, sizes):
     assert np.mean(pvalues(x, responses[:20] + 5 * x, groups=labels) <= 0.05) > 0.7
 
 
-def test_one_step_among_clusters_matches_the_reference(rng):
+def test_one_step_among_clusters_matches_the_reference(rng, every_resample):
     groups, x = np.arange(90) % 15, rng.random(90)
     y = 0.4 * np.cos(7 * x) + rng.normal(size=15)[groups] + rng.normal(size=90)
     options = {"null": "linear", "kernel": jd.kernels.Matern(0.5), "stop": 100}
     gram, design = reference.matern_gram(x, 0.5, 1.5), np.vander(x, 2)
     expected = reference.cluster_pvalue(gram, design, y, groups, 100, rng, 9999)
     assert 0.02 < expected < 0.9
-    assert mean_pvalue(x, y, groups=groups, **options) == pytest.approx(expected, abs=0.025)
+    found = jd.regression_test(x, y, groups=groups, **options, key=0).pvalue
+    assert found == pytest.approx(expected, abs=0.025)
 
 
 @pytest.mark.parametrize("family", [sm.families.Binomial, sm.families.Poisson])

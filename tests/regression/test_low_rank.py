@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import jdistest as jd
-from tests.regression import mean_pvalue, quick_jit
+from tests.regression import quick_jit
 
 EXACT = {"null": "linear", "stop": 3000, "calibration": "gaussian"}
 
@@ -18,15 +18,17 @@ EXACT = {"null": "linear", "stop": 3000, "calibration": "gaussian"}
     ],
     ids=["uniform", "lognormal", "tied", "plane"],
 )
-def test_low_rank_agrees_with_the_exact_kernel(rng, precision, draw):
+def test_low_rank_agrees_with_the_exact_kernel(rng, precision, draw, every_resample):
     x = draw(rng)
     y = rng.normal(size=600) + 0.15 * np.cos(5 * x.reshape(600, -1)[:, 0])
     exact, low = (jd.regression_test(x, y, rank=rank, **EXACT) for rank in [None, 256])
     assert low.pvalue == pytest.approx(float(exact.pvalue), rel=0.05)
     assert np.std(np.asarray(low.fitted) - np.asarray(exact.fitted)) < 0.05 * exact.departure
     if precision is np.float32:  # the resampling is compiled for each precision
-        exact, low = (mean_pvalue(x, y, null="linear", rank=rank, keys=8) for rank in [600, 256])
-        assert low == pytest.approx(exact, abs=0.04)
+        exact, low = (
+            jd.regression_test(x, y, null="linear", rank=rank, key=0).pvalue for rank in [600, 256]
+        )
+        assert low == pytest.approx(float(exact), abs=0.04)
 
 
 def test_many_rows_give_the_same_answer_in_any_order_or_units(rng):

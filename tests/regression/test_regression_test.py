@@ -13,7 +13,7 @@ import jdistest as jd
 from jdistest.core import execution, residence
 from jdistest.regression import inputs
 from tests.reference import regression as reference
-from tests.regression import mean_pvalue, quick_jit
+from tests.regression import quick_jit
 
 DATA = Path(__file__).parents[2] / "examples" / "data"
 KERNEL = jd.kernels.Matern(0.5)
@@ -65,14 +65,13 @@ def test_the_normal_rule_matches_the_reference(data, precision):
 
 
 @pytest.mark.parametrize("stop", ["adaptive", 100])
-def test_the_bootstrap_matches_the_reference(data, rng, precision, stop):
+def test_the_bootstrap_matches_the_reference(data, rng, precision, stop, every_resample):
     x, y = data
     result = jd.regression_test(x, y, null="linear", kernel=KERNEL, stop=stop, key=0)
     gram, path = reference.matern_gram(x, 0.5, 1.5), np.unique(result.path_steps)
     expected = reference.bootstrap_pvalue(gram, np.vander(x, 2), x, y, path, rng, 9999)
     assert 0.02 < expected < 0.8
-    found = mean_pvalue(x, y, null="linear", kernel=KERNEL, stop=stop)
-    assert found == pytest.approx(expected, abs=0.025)
+    assert result.pvalue == pytest.approx(expected, abs=0.025)
     assert result.pvalue >= result.path_pvalues.min() - 1e-6
     above = np.mean(np.asarray(result.null_quantiles) >= float(result.statistic))
     assert above == pytest.approx(float(result.pvalue), abs=0.01)
@@ -182,8 +181,10 @@ def test_degenerate_problems_have_answers(data, precision, calibration):
     assert run(levels, y + 2 * (levels == 2), null="linear").pvalue < 0.001
     assert run(levels, y, null=4).pvalue == 1
     assert "nothing to test" in str(run(levels > 2, y, null="linear"))
-    for stop in ["adaptive", 5]:  # every weight is equal, so the statistic is a constant
-        assert run(x, y, kernel=jd.kernels.Gaussian(1e-9), stop=stop).pvalue > 0.99
+    for stop in ["adaptive", 5]:  # every weight is equal, so the statistic cannot see a departure
+        blind = run(x, y + 50 * x, kernel=jd.kernels.Gaussian(1e-9), stop=stop)
+        # It is a constant, unless each score is studentised.
+        assert blind.pvalue > (0.05 if calibration == "bootstrap" else 0.99)
 
 
 def test_a_far_outlier_in_x_does_not_hide_the_rest(rng):

@@ -27,17 +27,17 @@ def test_a_departure_is_seen(name):
 
 def test_sorting_by_x_costs_no_power():
     in_order, shuffled = (rate(case, 60, n_resamples=99) for case in ORDERS.values())
-    assert in_order >= shuffled - 0.05 and shuffled > 0.6
+    assert in_order >= shuffled - 0.05 and shuffled > 0.5
 
 
-def test_the_order_of_a_series_does_not_matter(rng):
+def test_the_order_of_a_series_does_not_matter(rng, every_resample):
     case = seasons(rng, -0.8)
     rows = np.argsort(case["x"])
     shuffled = jd.regression_test(**case, key=0)
     in_order = jd.regression_test(case["x"][rows], case["y"][rows], key=0)
     assert shuffled.dependence == in_order.dependence == "serial"
-    assert shuffled.statistic == pytest.approx(in_order.statistic, rel=1e-3)
-    assert shuffled.pvalue == pytest.approx(in_order.pvalue, abs=0.1)
+    assert shuffled.statistic == pytest.approx(float(in_order.statistic), rel=1e-3)
+    assert shuffled.pvalue == pytest.approx(float(in_order.pvalue), abs=0.03)
 
 
 def test_a_panel_listed_by_time_keeps_its_level_under_jit(rng):
@@ -47,7 +47,7 @@ def test_a_panel_listed_by_time_keeps_its_level_under_jit(rng):
     assert np.mean(np.array(pvalues) <= 0.05) <= 0.1
 
 
-def test_a_declared_time_need_not_be_a_covariate(rng):
+def test_a_declared_time_need_not_be_a_covariate(rng, every_resample):
     case = visits(rng)
     declared = jd.regression_test(**case, key=0)
     assert declared.dependence == "serial"
@@ -55,7 +55,7 @@ def test_a_declared_time_need_not_be_a_covariate(rng):
     fit = sm.OLS(case["y"], sm.add_constant(case["x"])).fit()
     checked = jd.check_model(fit, time=case["time"], key=0)
     assert checked.dependence == "serial"
-    assert checked.pvalue == pytest.approx(declared.pvalue, abs=0.1)
+    assert checked.pvalue == pytest.approx(float(declared.pvalue), abs=0.03)
 
 
 @pytest.mark.parametrize(

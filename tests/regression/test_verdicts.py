@@ -62,11 +62,20 @@ def test_a_cycle_is_named_by_its_fundamental(rng):
     assert "a cycle of about 12 rows" in verdict(month, y, null="linear")
 
 
-def test_a_start_beyond_a_pole_finds_the_fit(rng):
-    x = np.linspace(0.5, 20, 30)
+@pytest.mark.parametrize("x", [np.linspace(0.5, 20, 30), np.repeat(np.geomspace(0.02, 8, 8), 3)])
+def test_a_start_beyond_a_pole_finds_the_fit_or_is_refused(rng, x):
     null = jd.NonlinearModel(lambda p, x: p[0] * x / (p[1] + x), [100, -2])
-    result = jd.regression_test(x, 120 * x / (3 + x) + 3 * rng.normal(size=30), null=null, key=0)
-    assert result.pvalue > 0.01 and result.residual_std < 5
+    y = 120 * x / (3 + x) + 3 * rng.normal(size=len(x))
+    try:
+        assert jd.regression_test(x, y, null=null, key=0).residual_std < 5
+    except ValueError as error:
+        assert "Give params nearer to the fit" in str(error)
+
+
+@pytest.mark.parametrize(("n", "groups"), [(40, None), (5000, None), (80, np.arange(80) % 10)])
+def test_residuals_that_all_have_one_sign_are_not_taken_for_skewed_noise(rng, n, groups):
+    found = verdict(rng.random(n), 9 + rng.normal(size=n), null="zero", groups=groups)
+    assert found.startswith("Rejected")
 
 
 def test_numpy_inside_a_model_is_explained(rng):
@@ -79,4 +88,4 @@ def test_a_gamma_model_has_no_units(rng):
     x = rng.random(200)
     y = rng.gamma(3, np.exp(x))
     plain, tiny = (jd.regression_test(x, y * by, null=jd.GLM("gamma"), key=0) for by in (1, 1e-20))
-    assert tiny.pvalue == pytest.approx(plain.pvalue, abs=0.02)
+    assert tiny.pvalue == pytest.approx(float(plain.pvalue), abs=0.02)

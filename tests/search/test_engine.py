@@ -10,7 +10,7 @@ from scipy import stats
 from jdistest.core.execution import PyTree, static
 from jdistest.core.points import Column
 from jdistest.kernels.views import COLUMN, PAIR, Family, View, Views
-from jdistest.search.engine import Scores, search, search_batch
+from jdistest.search.engine import TIE, Scores, search, search_batch
 from jdistest.search.findings import locate, range_text
 from jdistest.search.scale import Moments, Scale
 
@@ -49,7 +49,8 @@ def plain_pvalues(scores, draws):
         least = max(least, np.mean(strength[left].max(axis=0) >= strength[left[0], 0]))
         by_view[left.pop(0)] = least
     kinds = np.array([strength[:3].max(axis=0), strength[3:].max(axis=0)])
-    return by_view, *((each >= each[:, :1]).mean(axis=1) for each in (kinds, surprise))
+    tied = [(each, each[:, :1] - TIE * (1 + abs(each[:, :1]))) for each in (kinds, surprise)]
+    return by_view, *((each >= least).mean(axis=1) for each, least in tied)
 
 
 @given(seed=st.integers(0, 999), size=st.sampled_from([0, 2, 4]))
