@@ -44,10 +44,10 @@ def spread_features(
     for position, score, count in zip(*xp.split(coordinates.T, 2), levels, strict=True):
         waves = range(1, min(count, MOST_CONTRASTS + 1))
         features += [xp.cos(np.pi * wave * position) for wave in waves] or [score]
-    centred = xp.stack(features)
+    centred = xp.stack(features).astype(float)
     centred -= centred.mean(axis=1, keepdims=True)
     gram = matmul(centred, centred.T) / n + 1e-5 * np.eye(len(centred))
-    return matmul((inverse_cholesky(gram) / n**0.5).astype(centred.dtype), centred)
+    return matmul(inverse_cholesky(gram) / n**0.5, centred)
 
 
 def noise_of(
@@ -69,7 +69,7 @@ def noise_of(
     else:
         few, own, smooth = 0 * space.dof, _of_clusters(residuals, space.basis, clusters), 0 * below
     squares = own**2 + few * (smooth - xp.where(smooth > 0, own**2, 0))
-    sizes = xp.where(own < 0, -1, 1) * xp.sqrt(squares)
+    sizes = xp.copysign(xp.sqrt(squares), own)
     terms, null_terms = design.directions.terms(sizes, design.views.width, clusters)
 
     # A row counts in the pool as it does in a typical score.
@@ -109,15 +109,17 @@ def _of_rows(
     basis = design.space.basis
     spare = xp.maximum(1 - (basis**2).sum(axis=1), LEAST_SPARE)
     is_free &= spare > LEAST_SPARE
+    free = is_free.astype(float)
+    n_free = xp.maximum(free.sum(), 1)
 
     def mean(values: AnyArray) -> AnyArray:
-        return xp.where(is_free, values, 0).sum() / xp.maximum(is_free.sum(), 1).astype(float)
+        return matmul(free, values) / n_free
 
     def variance_function(squares: AnyArray) -> AnyArray:
         """Harvey's regression of the log squares, whose variance is π²/2, shrunk by James and
         Stein's rule."""
         logs = xp.log(squares + 1e-4 * mean(squares) + 1e-20)
-        slopes = matmul(features, xp.where(is_free, logs - mean(logs), 0))
+        slopes = matmul(features, free * (logs - mean(logs)))
         chance = max(len(slopes) - 2, 0) * np.pi**2 / 2
         slopes *= xp.maximum(1 - chance / ((slopes**2).sum() + 1e-20), 0)
         return xp.exp(matmul(slopes, features))
