@@ -114,7 +114,9 @@ def strongest(counts: AnyArray, expected: AnyArray, is_alone: Numeric = False) -
     It spares the level for those, unless it ``is_alone``."""
     scale, found = Scale.of(MOMENTS, SHARES), as_float(statistics(counts, expected))
     strengths = scale.surprise(found.reshape(-1, len(SHARES)).T) + scale.log_share
-    best = strengths.max(axis=0).reshape(*found.shape[:-1], 1)
+    # A clear spike grows slowly, to leave a single symbol to the statistic that names it.
+    spike = xp.minimum(strengths[-1], xp.sqrt(MIDDLING[1] * xp.maximum(strengths[-1], 1e-6)))
+    best = xp.maximum(strengths[:-1].max(axis=0), spike).reshape(*found.shape[:-1], 1)
     return xp.where(is_alone, best, sparing(best, *MIDDLING))
 
 

@@ -6,12 +6,12 @@ from typing import cast
 import numpy as np
 
 from jdistest.core.execution import AnyArray, matmul, stop_gradient, xp
-from jdistest.core.results import LEVEL
+from jdistest.core.results import LEVEL, rejects
 from jdistest.kernels.builder import COLUMN_PATH
 from jdistest.kernels.views import COLUMN, Views
 from jdistest.regression import profiles
 from jdistest.regression.bootstrap import Bootstrap
-from jdistest.regression.cycles import strongest_cycle
+from jdistest.regression.cycles import CYCLE_SHARE, strongest_cycle
 from jdistest.regression.departure import Smoother
 from jdistest.regression.design import Covariates, Design
 from jdistest.regression.findings import Misfit
@@ -41,8 +41,11 @@ def diagnose(
     if (time := bootstrap.rows.time) is not None:
         cycle = strongest_cycle(time, response.residuals, response.residuals - fit)
         found = xp.maximum(cycle.pvalue, 1 / (bootstrap.n_resamples + 1)).astype(period.dtype)
-        period, cycle_fit = (xp.where(found <= LEVEL, each, 0) for each in cycle[1:])
-        fit, is_axis = fit + cycle_fit, np.arange(len(pvalues), dtype=np.int32) == time.axis
+        is_axis = np.arange(len(pvalues), dtype=np.int32) == time.axis
+        # Once the axis is known to hold a departure, a cycle need not pay for a share of the level.
+        share = xp.where((is_axis & rejects(pvalues, LEVEL)).any(), CYCLE_SHARE, 1.0)
+        period, cycle_fit = (xp.where(share * cycle.pvalue <= LEVEL, each, 0) for each in cycle[1:])
+        fit = fit + cycle_fit
         pvalues = xp.where(is_axis, xp.minimum(pvalues, found), pvalues)
         tested = tested._replace(pvalue=xp.minimum(tested.pvalue, found))
         assumed = assumed._replace(independent_pvalue=xp.minimum(assumed.independent_pvalue, found))

@@ -38,15 +38,16 @@ class Noise(NamedTuple):
 def spread_features(
     coordinates: Float[AnyArray, "rows 2*columns"], levels: tuple[int, ...]
 ) -> Float[AnyArray, "features rows"]:
-    """Orthonormal and centred: contrasts for each factor, and a slope for each number. That is in
-    its score, since ranks would not tell the farthest rows, which pull the fit most."""
+    """Orthonormal and centred: contrasts for each factor, and two slopes for each number. Ranks
+    tell its crowded rows apart, and scores the farthest ones, which pull the fit most. Where both
+    say the same, the ridge leaves one."""
     features, n = [], len(coordinates)
     for position, score, count in zip(*xp.split(coordinates.T, 2), levels, strict=True):
         waves = range(1, min(count, MOST_CONTRASTS + 1))
-        features += [xp.cos(np.pi * wave * position) for wave in waves] or [score]
+        features += [xp.cos(np.pi * wave * position) for wave in waves] or [position, score]
     centred = xp.stack(features).astype(float)
     centred -= centred.mean(axis=1, keepdims=True)
-    gram = matmul(centred, centred.T) / n + 1e-5 * np.eye(len(centred))
+    gram = matmul(centred, centred.T) / n + 1e-3 * np.eye(len(centred))
     return matmul(inverse_cholesky(gram) / n**0.5, centred)
 
 
@@ -111,6 +112,7 @@ def _of_rows(
     is_free &= spare > LEAST_SPARE
     free = is_free.astype(float)
     n_free = xp.maximum(free.sum(), 1)
+    chance = xp.maximum(matmul(features.ravel(), features.ravel()) - 2, 0) * np.pi**2 / 2
 
     def mean(values: AnyArray) -> AnyArray:
         return matmul(free, values) / n_free
@@ -120,7 +122,6 @@ def _of_rows(
         Stein's rule."""
         logs = xp.log(squares + 1e-4 * mean(squares) + 1e-20)
         slopes = matmul(features, free * (logs - mean(logs)))
-        chance = max(len(slopes) - 2, 0) * np.pi**2 / 2
         slopes *= xp.maximum(1 - chance / ((slopes**2).sum() + 1e-20), 0)
         return xp.exp(matmul(slopes, features))
 

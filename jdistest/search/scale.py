@@ -70,7 +70,8 @@ class Scale(NamedTuple):
     def statistic(self, z: Float[AnyArray, "1 n"]) -> Float[AnyArray, "statistics n"]:
         """The value at each normal score."""
         z = xp.maximum(z, -0.5 / xp.maximum(self.bend, 1e-6))  # where the parabola turns
-        return xp.maximum(self.mean + self.sd * (z + self.bend * (z**2 - 1)), 0)
+        values = self.mean + self.sd * (z + self.bend * (z**2 - 1))
+        return xp.where(values > 1e-5 * self.mean, values, 0)  # less is rounding
 
     def at_strength(self, strengths: Float[AnyArray, "1 n"]) -> Float[AnyArray, "statistics n"]:
         """The value at which each statistic would be so strong."""

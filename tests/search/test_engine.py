@@ -37,6 +37,11 @@ class Normal(PyTree):
         return None
 
 
+def reached(values):
+    """The share of the values that reach the first, or tie with it."""
+    return np.mean(values >= values[0] - TIE * (1 + abs(values[0])))
+
+
 def plain_pvalues(scores, draws):
     """Of each view by stepping down, of each kind, and of each statistic."""
     scale = Scale.of(Normal().moments(VIEWS), VIEWS.shares)
@@ -46,11 +51,10 @@ def plain_pvalues(scores, draws):
     )
     by_view, left, least = np.zeros(5), list(np.argsort(-strength[:, 0])), 0
     while left:
-        least = max(least, np.mean(strength[left].max(axis=0) >= strength[left[0], 0]))
+        least = max(least, reached(strength[left].max(axis=0)))
         by_view[left.pop(0)] = least
     kinds = np.array([strength[:3].max(axis=0), strength[3:].max(axis=0)])
-    tied = [(each, each[:, :1] - TIE * (1 + abs(each[:, :1]))) for each in (kinds, surprise)]
-    return by_view, *((each >= least).mean(axis=1) for each, least in tied)
+    return by_view, *(list(map(reached, each)) for each in (kinds, surprise))
 
 
 @given(seed=st.integers(0, 999), size=st.sampled_from([0, 2, 4]))
@@ -58,14 +62,14 @@ def test_the_pvalues_are_those_of_a_plain_step_down(seed, size):
     rng = np.random.default_rng(seed)
     scores = rng.normal(size=VIEWS.width) + size * (rng.random(VIEWS.width) < 0.15)
     found = search(KEY, VIEWS, Scores(scores[:, None]), Normal(), 9999, enough=10**4).pvalues
-    expected = plain_pvalues(scores, rng.normal(size=(VIEWS.width, 20_000)))
+    expected = plain_pvalues(scores, rng.normal(size=(VIEWS.width, 100_000)))
     for ours, theirs in zip(found[1:4], expected, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=0.025)
     assert found.pvalue == found.by_view.min()
 
 
 def test_a_batch_shares_its_resamples_and_is_exact(rng, precision):
-    scores = rng.normal(size=(VIEWS.width, 20_000)).astype(precision)
+    scores = rng.normal(size=(VIEWS.width, 100_000)).astype(precision)
     statistics = VIEWS.weigh(scores**2).T.astype(precision)
     batch = jax.jit(lambda each: search_batch(KEY, VIEWS, each, Normal(), 9999))(statistics).pvalues
     for level in (0.01, 0.05):
