@@ -69,6 +69,9 @@ def noise_of(
         own, smooth = _of_rows(design, residuals, features, (below >= 1) & (above >= 1))
     else:
         few, own, smooth = 0 * space.dof, _of_clusters(residuals, space.basis, clusters), 0 * below
+    share_signs = clusters is None and design.directions.groups is not None
+    if share_signs and events is not None:
+        own, below, above = _thinned(design, own, below, above)
     squares = own**2 + few * (smooth - xp.where(smooth > 0, own**2, 0))
     sizes = xp.copysign(xp.sqrt(squares), own)
     terms, null_terms = design.directions.terms(sizes, design.views.width, clusters)
@@ -87,7 +90,8 @@ def noise_of(
     observed, blur = (xp.sqrt(each / (squares + 1e-20)) for each in (observed, blurred))
     if clusters is not None:  # one that has its own effect has a total of zero, but for rounding
         totals = xp.where(totals**2 > 1e-6 * squares * (gain**2).mean(), totals, 0)
-    chance = chance_of_excess(xp.where(totals != 0, centred, 0), below, above)
+    # Rows that merely share a sign lie far apart, so their total has no skew to give to any one.
+    chance = chance_of_excess(xp.where((totals == 0) | share_signs, 0, centred), below, above)
     chance = xp.where(totals > 0, chance, 1 - chance)  # of its own sign, which -y has too
     jump = xp.sqrt(xp.maximum(1 - blur**2, 0)) / (1 - chance)
 
@@ -100,6 +104,19 @@ def noise_of(
     variances = pool.blend((own_terms**2).sum(axis=1, keepdims=True), pooled[None])[:, 0]
     signs = Signs(terms, null_terms, multipliers, pool, space.dof)
     return Noise(signs, own_terms, variances, xp.maximum(pooled, least_variance) + 1e-20)
+
+
+def _thinned(
+    design: Design, own: AnyArray, below: AnyArray, above: AnyArray
+) -> tuple[AnyArray, AnyArray, AnyArray]:
+    """A rare event happens in one row, so of those that share a sign, one takes every such chance.
+    Its weight is Horvitz and Thompson's."""
+    count, place = design.directions.groups.count, design.directions.place.astype(float)
+    members = xp.maximum(xp.ceil((design.n - place % count) / count), 1)
+    weight = xp.where(place // count == place % count % members, members, 0)
+    weight, is_low = xp.where(xp.minimum(below, above) * members < 1, weight, 1), below < above
+    own = own * xp.where((own < 0) == is_low, weight, 1)
+    return own, xp.where(is_low, weight * below, below), xp.where(is_low, above, weight * above)
 
 
 def _of_rows(

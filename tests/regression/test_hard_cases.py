@@ -43,6 +43,11 @@ def test_rare_events_hold_the_level(rng, n, shift, counts):
     assert pvalues(z, [np.full(n, shift > 0)], p) > 0.05  # no event at all is likely enough
 
 
+@pytest.mark.parametrize("null", ["constant", jd.GLM("binomial")], ids=["constant", "logistic"])
+def test_rare_events_hold_the_level_among_rows_that_share_signs(rng, null):
+    assert_level_holds(pvalues(rng.normal(size=3000), rng.random((100, 3000)) < 0.003, null))
+
+
 @pytest.mark.parametrize("null", [jd.GLM("poisson"), np.full(200, 20)], ids=["fitted", "known"])
 def test_counts_whose_dispersion_is_right_only_on_average_hold_the_level(rng, null):
     x = rng.random(200)
