@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Float, Int
 
-from jdistest.core.execution import AnyArray, PyTree, matmul, static, xp
+from jdistest.core.execution import AnyArray, PyTree, matmul, on_accelerator, static, xp
 from jdistest.kernels.spectrum import shrinkage
 
 COLUMN, PAIR, JOINT, KERNEL = "single_column", "pair_of_columns", "all_columns", "kernel"
@@ -93,7 +93,7 @@ class Views(PyTree):
     def weigh(self, squares: Float[AnyArray, "directions ..."]) -> Float[AnyArray, "stats ..."]:
         """The statistics of these squared scores."""
         parts = self.directions_by_view(squares.reshape(len(squares), -1))
-        sums = map(matmul, (family.weights for family in self.families), parts)
+        sums = map(_product, (family.weights for family in self.families), parts)
         first, *others = (each.reshape(-1, *squares.shape[1:]) for each in sums)
         return xp.concatenate([first, *others]) if others else first
 
@@ -114,6 +114,13 @@ class Views(PyTree):
 def _owners(shapes: list[tuple[int, ...]]) -> np.ndarray:
     widths = np.concatenate([np.full(count, width) for count, width in shapes])
     return np.repeat(np.arange(len(widths), dtype=np.int32), widths)
+
+
+def _product(weights: AnyArray, squares: AnyArray) -> AnyArray:
+    """XLA's GPU compiler finds no tiling for some batches of such thin products."""
+    if on_accelerator():
+        return (weights[..., None] * squares[:, None]).sum(axis=2)
+    return matmul(weights, squares)
 
 
 def _split(values: AnyArray, shapes: list[tuple[int, ...]]) -> list[AnyArray]:

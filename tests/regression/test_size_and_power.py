@@ -61,7 +61,8 @@ def test_low_rank_holds_its_level_when_a_few_rows_have_all_the_variance():
 @pytest.mark.parametrize("options", [{"noise_std": 1}, {"rank": 16}, {}], ids=str)
 @pytest.mark.exhaustive
 def test_the_adaptive_gaussian_test_is_exact(options):
-    pvalues = simulate(Scenario(n=40), 1, 5000, calibration="gaussian", n_resamples=9999, **options)
+    # A large p-value rests on 199 resamples, which a batch shares, so it takes 50 to have 9,999.
+    pvalues = simulate(Scenario(n=40), 50, 100, calibration="gaussian", n_resamples=9999, **options)
     for level in [0.01, 0.05, 0.5]:
         error = np.sqrt(level * (1 - level) * (1 / 5000 + 1 / 9999))
         assert np.mean(pvalues <= level) == pytest.approx(level, abs=3 * error)
