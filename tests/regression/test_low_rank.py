@@ -85,10 +85,13 @@ def test_a_traced_low_rank_design_gives_the_same_answer(rng):
 @pytest.mark.parametrize("d", [1, 2])
 @pytest.mark.exhaustive
 def test_one_key_gives_one_pvalue_with_or_without_jit(rng, d):
+    """Float32 turns the faintest directions, and each is studentised, so one of the 80 resamples of
+    the first look may change sides."""
+
     def run(x, y):
         return jd.regression_test(x, y, kernel=jd.kernels.Matern(), key=0).pvalue
 
     compiled = quick_jit(run)
     for _ in range(3):
         x, y = rng.random((3000, d), np.float32), rng.standard_normal(3000, np.float32)
-        assert compiled(x, y) == pytest.approx(float(run(x, y)), abs=0.003)
+        assert compiled(x, y) == pytest.approx(float(run(x, y)), abs=0.013)
