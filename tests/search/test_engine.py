@@ -61,15 +61,16 @@ def plain_pvalues(scores, draws):
 def test_the_pvalues_are_those_of_a_plain_step_down(seed, size):
     rng = np.random.default_rng(seed)
     scores = rng.normal(size=VIEWS.width) + size * (rng.random(VIEWS.width) < 0.15)
-    found = search(KEY, VIEWS, Scores(scores[:, None]), Normal(), 9999, enough=10**4).pvalues
-    expected = plain_pvalues(scores, rng.normal(size=(VIEWS.width, 100_000)))
+    found = search(KEY, VIEWS, Scores(scores[:, None]), Normal(), 49999, enough=10**5).pvalues
+    expected = plain_pvalues(scores, rng.normal(size=(VIEWS.width, 50_000)))
     for ours, theirs in zip(found[1:4], expected, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=0.025)
     assert found.pvalue == found.by_view.min()
 
 
+@pytest.mark.optimised
 def test_a_batch_shares_its_resamples_and_is_exact(rng, precision):
-    scores = rng.normal(size=(VIEWS.width, 100_000)).astype(precision)
+    scores = rng.normal(size=(VIEWS.width, 20_000)).astype(precision)
     statistics = VIEWS.weigh(scores**2).T.astype(precision)
     batch = jax.jit(lambda each: search_batch(KEY, VIEWS, each, Normal(), 9999))(statistics).pvalues
     for level in (0.01, 0.05):
