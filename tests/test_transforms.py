@@ -162,7 +162,19 @@ def test_cuda_lowering_has_no_callback_and_no_rounded_product(traced):
     assert faults_on_cuda(traced) == []
 
 
-def test_the_lowering_check_can_fail():
+def batched_lapack_calls(traced):
+    """Each waits for XLA's threads while it holds one, so a few at once deadlock."""
+    text = traced.lower(lowering_platforms=("cpu",)).as_text()
+    return re.findall(r"custom_call @(lapack\w+).* : \(tensor<(?!(?:1x)*\d+x\d+x\D)", text)
+
+
+def test_no_lapack_call_is_batched(traced):
+    assert batched_lapack_calls(traced) == []
+
+
+def test_the_lowering_checks_can_fail():
+    assert batched_lapack_calls(jax.jit(jnp.linalg.eigh).trace(jnp.ones((2, 4, 4))))
+    assert not batched_lapack_calls(jax.jit(jnp.linalg.eigh).trace(jnp.ones((4, 4))))
     assert faults_on_cuda(jax.jit(lambda matrix: matrix @ matrix).trace(jnp.ones((4, 4))))
     calls_back = jax.jit(lambda vector: jax.pure_callback(abs, vector, vector))
     with pytest.raises((ValueError, NotImplementedError), match=r"callback|lowering platform"):

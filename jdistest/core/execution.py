@@ -132,7 +132,7 @@ class _Namespace:
 xp: Any = _Namespace(np, jnp)
 # NumPy's own version checks its arguments for longer than a small operation takes.
 xp.clip = primitive(lambda x, low, high: np.minimum(np.maximum(x, low), high), jnp.clip)
-xp.linalg, xp.fft = _Namespace(np.linalg, jnp.linalg), _Namespace(np.fft, jnp.fft)
+xp.fft = _Namespace(np.fft, jnp.fft)
 # NVIDIA cards otherwise round a float32 product to TF32.
 matmul = primitive(np.matmul, lambda left, right: jnp.matmul(left, right, precision="highest"))
 stop_gradient = primitive(lambda values: values, jax.lax.stop_gradient)

@@ -1,6 +1,6 @@
 """Numerical building blocks: precision, special functions, padding and factorisations."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -140,7 +140,13 @@ def _eliminate(gram: jax.Array) -> jax.Array:
     return jnp.tril(pivots.swapaxes(0, 1)).reshape(gram.shape)
 
 
-eigh = primitive(np.linalg.eigh, one_at_a_time(lambda each: tuple(jnp.linalg.eigh(each))))
+def _lapack(name: str) -> Callable[..., Any]:
+    """A function of one matrix, which no ``vmap`` turns into a batched call that could deadlock."""
+    traced = one_at_a_time(lambda *arrays: getattr(jnp.linalg, name)(*arrays))
+    return primitive(getattr(np.linalg, name), traced)
+
+
+eigh, eigvalsh, solve = map(_lapack, ["eigh", "eigvalsh", "solve"])
 # ``L⁻¹``, where ``L Lᵀ`` is each positive definite matrix.
 inverse_cholesky = primitive(lambda gram: np.linalg.inv(np.linalg.cholesky(gram)), _eliminate)
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jdistest.core.execution import AnyArray, matmul
-from jdistest.core.numerics import as_float
+from jdistest.core.numerics import as_float, solve
 from jdistest.estimators.unseen_prior import DEPTH, TIMES, Profiles, profiles
 
 WINDOW = 4096  # profiles weighed for one data set
@@ -88,7 +88,7 @@ def _posterior(rare: Float[AnyArray, " depth"], table: Profiles) -> Posterior:
     answers = jnp.stack([table.surprisal, jnp.log1p(draws * table.unseen)])
     varying = jnp.concatenate([centred, answers - matmul(answers, weights)[:, None]])
     covariance = matmul(centred * weights[None], varying.T)
-    slopes = jnp.linalg.solve(covariance[:, :DEPTH] + jnp.eye(DEPTH), covariance[:, DEPTH:]).T
+    slopes = solve(covariance[:, :DEPTH] + jnp.eye(DEPTH), covariance[:, DEPTH:]).T
     surprisal, log_unseen = answers - matmul(slopes, misfit)
     return Posterior(log_weights, surprisal, log_unseen, matmul(slopes, slopes.T))
 

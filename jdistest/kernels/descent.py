@@ -13,7 +13,7 @@ from jdistest.core.checks import Scalar, finite, number, numeric, one_of, poison
 from jdistest.core.entry import host_entry_point
 from jdistest.core.execution import AnyArray, bucket, dispatch, matmul, primitive, stop_gradient, xp
 from jdistest.core.loops import fold, scan
-from jdistest.core.numerics import as_float, float_dtype, pad, resized
+from jdistest.core.numerics import as_float, eigvalsh, float_dtype, pad, resized
 from jdistest.kernels.spectrum import shrinkage
 
 SLACK = 1e-4  # asymmetry or negative eigenvalues that rounding can explain
@@ -66,7 +66,7 @@ def kernel_descent(
         asymmetry,
         lambda bad: f"gram differs from its transpose by {bad:g}; pass a kernel matrix K(x, x).",
     )
-    ends = primitive(_largest_eigenvalues, jnp.linalg.eigvalsh)(stop_gradient(gram) / n)
+    ends = primitive(_largest_eigenvalues, eigvalsh)(stop_gradient(gram) / n)
     converges = stable("gram", ends.min(), ends.max(), stop_gradient(sizes).max(initial=0))
     valid = valid & rows_valid.all() & sizes_valid & symmetric & converges
 

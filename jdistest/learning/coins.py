@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, Int
 
 from jdistest.core.execution import AnyArray, matmul, xp
 from jdistest.core.loops import while_loop
-from jdistest.core.numerics import as_float, deviance, pad
+from jdistest.core.numerics import as_float, deviance, pad, solve
 from jdistest.learning.poisson_binomial_pmf import exact_pmf
 
 GROUPS_PER_SIDE = 12
@@ -88,7 +88,7 @@ def improve(start: Groups, counts: Float[Array, "w"], tolerance: Any) -> Groups:
         information = matmul(slopes * (jnp.maximum(weight, 1) / (pmf + floor))[None], slopes.T)
         unit = sizes * jnp.trace(information) / sizes.sum() + 1e-12
         gradient = matmul(slopes, weight - (pmf * weight).sum())
-        move = jnp.linalg.solve(information + jnp.diag((damping + _noise()) * unit), gradient)
+        move = solve(information + jnp.diag((damping + _noise()) * unit), gradient)
         idle = jnp.where(accepted & (gain * counts.sum() > 0.01), 0, state.idle + 1)
         return _Search(angles, rows, angles + move, damping, idle, state.steps + 1)
 

@@ -22,8 +22,8 @@ from jdistest.core.execution import (
     to_numpy,
     xp,
 )
-from jdistest.core.loops import iterate, map_batch, one_at_a_time, only_if
-from jdistest.core.numerics import X64_HINT, as_float, epsilon
+from jdistest.core.loops import iterate, map_batch, only_if
+from jdistest.core.numerics import X64_HINT, as_float, epsilon, solve
 from jdistest.core.points import Columns
 from jdistest.regression.events import count_events
 from jdistest.regression.links import FAMILIES, LINKS, FamilyName, LinkName, separates
@@ -33,9 +33,6 @@ from jdistest.regression.projection import null_space, require_resolved
 MAX_ITERATIONS = 200
 TINY = 1e-35  # a mean that float32 can still divide by
 ROUNDINGS = 16  # of a curve, within which residuals cannot be told from its own error
-
-
-_solve = primitive(np.linalg.solve, one_at_a_time(lambda *system: jnp.linalg.solve(*system)))
 
 
 class GLM(PyTree):
@@ -313,7 +310,7 @@ class _Scoring(NamedTuple):
         scale = xp.where(scale > 0, scale, 1)
         ridge = (damping + 16 * epsilon(scale)) * np.eye(len(scale))
         matrix = self.information / xp.outer(scale, scale) + ridge
-        return _solve(matrix, self.gradient / scale) / scale
+        return solve(matrix, self.gradient / scale) / scale
 
     def has_converged(self) -> AnyArray:
         return (self.gradient * self.step(0)).sum() <= self.enough
@@ -364,14 +361,14 @@ def _fit(
 
 
 def _implicit(score: Callable[[jax.Array], jax.Array], root: jax.Array) -> jax.Array:
-    def solve(linear: Callable[[jax.Array], jax.Array], value: jax.Array) -> jax.Array:
+    def tangent_solve(linear: Callable[[jax.Array], jax.Array], value: jax.Array) -> jax.Array:
         matrix = jax.jacobian(linear)(value)
         matrix += jnp.diag((jnp.diag(matrix) == 0).astype(float))
         fixed = stop_gradient(matrix)
-        solvers = (lambda _, b: _solve(fixed, b)), (lambda _, b: _solve(fixed.T, b))
+        solvers = (lambda _, b: solve(fixed, b)), (lambda _, b: solve(fixed.T, b))
         return jax.lax.custom_linear_solve(partial(matmul, matrix), value, *solvers)
 
-    return jax.lax.custom_root(score, root, lambda _, found: found, solve)
+    return jax.lax.custom_root(score, root, lambda _, found: found, tangent_solve)
 
 
 _as_root = primitive(lambda _, root: root, _implicit)  # gives the fit its derivative

@@ -22,6 +22,21 @@ def test_pieces_give_the_whole_batch_in_the_callers_precision(rng, precision, sh
     assert found["total"].shape == shape
 
 
+FROM_FOUR_THREADS = """
+import numpy as np, jdistest as jd
+from concurrent.futures import ThreadPoolExecutor
+sums = np.random.default_rng(0).binomial(10, 0.3, (256, 200))
+learn = lambda _: np.asarray(jd.learn_poisson_binomial(sums, 10).pmf)
+alone = learn(0)
+assert all(np.array_equal(pmf, alone) for pmf in ThreadPoolExecutor(4).map(learn, range(4)))
+"""
+
+
+@pytest.mark.exhaustive
+def test_batches_finish_on_several_threads_at_once():
+    subprocess.run([sys.executable, "-c", FROM_FOUR_THREADS], check=True, timeout=300)
+
+
 OUTLIVING = """
 import threading, time
 from jdistest.core.threads import map_threads
