@@ -127,7 +127,7 @@ def regression_test(
     values, rounding, y_valid = read_y(y, len(columns.values))
     model = read_null(null, x, values.shape, may_be_fitted=searches)
     fit = model.linearise(columns, values)
-    space, responses = project(fit, values, rounding)
+    space, responses = project(fit, values, rounding, bounds_leverage=searches)
     if searches:
         is_flat = isinstance(model, Polynomial) and model.degree <= 0
         is_given = isinstance(model, KnownMean)

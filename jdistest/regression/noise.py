@@ -16,6 +16,7 @@ from jdistest.core.numerics import inverse_cholesky, pad
 from jdistest.kernels.spectrum import Groups
 from jdistest.regression.design import Design
 from jdistest.regression.events import Events
+from jdistest.regression.projection import LEAST_SPARE
 from jdistest.search.signs import Multipliers, Pool, Signs, chance_of_excess
 
 FEW_DOF = 35  # residual degrees of freedom at which a row's own variance counts for half
@@ -24,7 +25,6 @@ COUNTS_SHARE = 0.5  # of the rest, which is pooled too where a family of counts 
 REWEIGHTINGS = 2
 MOST_CONTRASTS = 8  # of a factor, in the variance function
 SERIES_TERMS = 24  # of (1 - h)^(-1/2), which converges for a cluster's leverages up to 0.9
-LEAST_SPARE = 1e-3  # one less a row's leverage; with less, its residual is rounding
 
 
 class Noise(NamedTuple):
@@ -70,8 +70,11 @@ def noise_of(
     else:
         few, own, smooth = 0 * space.dof, _of_clusters(residuals, space.basis, clusters), 0 * below
     share_signs = clusters is None and design.directions.groups is not None
+    fixed: AnyArray = np.zeros((design.views.width, 1))
     if share_signs and events is not None:
-        own, below, above = _thinned(design, own, below, above)
+        thinned, below, above = _thinned(design, own, below, above)
+        # Resamples keep what thinning changes, so that one with no events ties with such data.
+        own, fixed = thinned, design.directions.scores(own - thinned)[: len(fixed), None]
     squares = own**2 + few * (smooth - xp.where(smooth > 0, own**2, 0))
     sizes = xp.copysign(xp.sqrt(squares), own)
     terms, null_terms = design.directions.terms(sizes, design.views.width, clusters)
@@ -101,8 +104,9 @@ def noise_of(
     pool = Pool(1 - own_share, least_variance, squares, weighted)
     multipliers = Multipliers(chance, xp.where(squares > 0, jump, 0), blur)
     own_terms, pooled = terms * observed[None], matmul(weights, residuals**2)
-    variances = pool.blend((own_terms**2).sum(axis=1, keepdims=True), pooled[None])[:, 0]
-    signs = Signs(terms, null_terms, multipliers, pool, space.dof)
+    own_variances = (own_terms**2).sum(axis=1, keepdims=True) + fixed**2
+    variances = pool.blend(own_variances, pooled[None])[:, 0]
+    signs = Signs(terms, null_terms, fixed, multipliers, pool, space.dof)
     return Noise(signs, own_terms, variances, xp.maximum(pooled, least_variance) + 1e-20)
 
 

@@ -13,13 +13,14 @@ import numpy as np
 
 from jdistest.core.checks import require
 from jdistest.core.execution import AnyArray, dispatch, matmul, primitive, stop_gradient, xp
-from jdistest.core.loops import map_batch, one_at_a_time
+from jdistest.core.loops import map_batch, one_at_a_time, only_if
 from jdistest.core.numerics import X64_HINT, epsilon, float_dtype
 from jdistest.kernels.derivatives import tangent
 from jdistest.kernels.spectrum import NullSpace
 from jdistest.regression.events import Events
 from jdistest.regression.nulls import Fit
 
+LEAST_SPARE = 1e-3  # one less a row's leverage; with less, its residual is rounding
 RESOLVED = 64  # roundings, from which a singular value counts
 HARMLESS_BLUR = 0.05  # of the noise
 FIT_ROUNDING = 16 * float(np.finfo(np.float64).eps)  # of a mean that was summed from its terms
@@ -82,7 +83,9 @@ def _tall_svd(design: jax.Array) -> tuple[jax.Array, ...]:
 _svd = primitive(partial(np.linalg.svd, full_matrices=False), one_at_a_time(_tall_svd))
 
 
-def project(fit: Fit, y: AnyArray, rounding: float) -> tuple[NullSpace, Responses]:
+def project(
+    fit: Fit, y: AnyArray, rounding: float, bounds_leverage: bool
+) -> tuple[NullSpace, Responses]:
     """``y`` has a relative ``rounding`` error. Where the Jacobian depends on y, each response has
     a space of its own, along the same leading axes."""
     departures = y - fit.mean
@@ -94,6 +97,9 @@ def project(fit: Fit, y: AnyArray, rounding: float) -> tuple[NullSpace, Response
         residuals, unit, index, sound = _residuals(departures, spacing, space, blur)
         null_fit = y - residuals * unit[..., None]
         sd, gain = None, xp.ones_like(unit)
+        if bounds_leverage:
+            space, residuals, weights = _reweighted(space, residuals)
+            sd = xp.broadcast_to(1 / weights, y.shape)
     else:
         sd, gain = fit.link.sd, fit.link.slope / fit.link.sd
         spacing += FIT_ROUNDING * abs(stop_gradient(fit.mean))
@@ -101,7 +107,8 @@ def project(fit: Fit, y: AnyArray, rounding: float) -> tuple[NullSpace, Response
         reach = abs(stop_gradient(gain)).max(axis=-1, keepdims=True)  # keeps squares within range
         typical = reach * xp.sqrt(((gain / reach) ** 2).mean(axis=-1, keepdims=True))
         rows, gain = (design, gain / typical, departures / sd, spacing / sd), typical[..., 0]
-        space, (residuals, unit, _, sound) = _each_alone(rows, fit.rounding)
+        space, residuals, weights, unit, sound = _each_alone(rows, fit.rounding, bounds_leverage)
+        sd = sd / weights
         null_fit, index = xp.broadcast_to(fit.mean, y.shape), fit.link.predictor
         index = index - stop_gradient(index)[..., :1]
 
@@ -138,14 +145,35 @@ def project(fit: Fit, y: AnyArray, rounding: float) -> tuple[NullSpace, Response
     )
 
 
-@dispatch("rounding", host=lambda rows, *_: rows[1].ndim == 1, prepares=True)
-def _each_alone(rows: tuple[AnyArray, ...], rounding: float) -> Any:
+@dispatch("rounding", "bounds_leverage", host=lambda rows, *_: rows[1].ndim == 1, prepares=True)
+def _each_alone(rows: tuple[AnyArray, ...], rounding: float, bounds_leverage: bool) -> Any:
     def one(rows: tuple[AnyArray, ...]) -> Any:
         design, gain, departures, spacing = rows
         space, blur = null_space(design * gain[:, None], rounding)
-        return space._replace(gain=gain), _residuals(departures, spacing, space, blur)
+        residuals, unit, _, sound = _residuals(departures, spacing, space, blur)
+        found = space._replace(gain=gain), residuals, xp.ones_like(gain)
+        return *(_reweighted(*found[:2]) if bounds_leverage else found), unit, sound
 
     return map_batch(one, rows, rows[1].shape[:-1], math.prod(rows[0].shape[-2:]))
+
+
+def _reweighted(space: NullSpace, residuals: AnyArray) -> tuple[NullSpace, AnyArray, AnyArray]:
+    """The refit with Mallows's weights, which come last.
+
+    A far row's noise tilts the whole fit, and so hides a departure that the other rows show. Its
+    weight brings its leverage down to the geometric mean of the average leverage and 1.
+    """
+    leverage = (space.basis**2).sum(axis=1)
+    limit = xp.sqrt(leverage.mean() + 1e-20)
+    odds = xp.maximum(leverage, limit) / xp.maximum(1 - leverage, LEAST_SPARE)
+    weights = xp.sqrt(xp.minimum(limit / (1 - limit + 1e-6) / odds, 1))
+    is_needed = (leverage > limit).any()
+    basis = only_if(
+        is_needed, lambda: null_space(space.basis * weights[:, None], 0.0)[0].basis, space.basis
+    )
+    weighted = residuals * xp.broadcast_to(weights, residuals.shape)
+    weighted = weighted - matmul(matmul(weighted, basis), basis.T)
+    return NullSpace(basis, space.dof, space.gain * weights), weighted, weights
 
 
 def _residuals(

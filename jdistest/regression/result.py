@@ -192,7 +192,10 @@ def report(
     """One response's result."""
     residuals, unit, events = response.residuals, response.unit, response.events
     to_y = unit if response.sd is None else unit * pad(response.sd, len(residuals))
+    raw = pad(response.raw_residuals, len(residuals)) * xp.sign(abs(residuals).max())
     fit = descent.fit * to_y
+    if response.sd is not None:  # the departure is from the weighted refit
+        fit = fit + (raw - residuals * to_y)
     if events is not None:
         bounds = (
             pad(bound - response.null_fit, len(fit)) for bound in (events.lowest, events.highest)
@@ -222,7 +225,7 @@ def report(
         fitted=fit[: len(response.null_fit)],
         fitted_steps=descent.fitted_steps,
         departure=_root_mean_square(fit / unit, design.n) * unit,
-        residual_std=_root_mean_square(residuals * (to_y / unit), design.dof) * unit,
+        residual_std=_root_mean_square(raw / unit, design.dof) * unit,
         autocorrelation=_autocorrelation(stop_gradient(residuals - descent.fit), design.n),
         path_steps=descent.path_steps,
         path_pvalues=xp.where(testable, tested.marginals, 1),

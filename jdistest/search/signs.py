@@ -51,6 +51,7 @@ class Pool(PyTree):
 class Signs(PyTree):
     terms: Float[AnyArray, "directions units"]  # each unit's part in the scores
     null_terms: Float[AnyArray, "terms units"]  # and in the null model's
+    fixed: Float[AnyArray, "directions 1"]  # a part that every resample keeps
     multipliers: Multipliers
     pool: Pool
     dof: Float[AnyArray, ""]
@@ -65,8 +66,8 @@ class Signs(PyTree):
         fitted = (matmul(self.null_terms, values) ** 2).sum(axis=0)
         total, weighted = matmul(xp.stack([self.pool.squares, self.pool.weighted]), values**2)
         pooled = weighted * xp.maximum(1 - fitted / (total + 1e-20), 1e-4)
-        variances = self.pool.blend(matmul(self.terms**2, values**2), pooled)
-        return Scores(matmul(self.terms, values) * jax.lax.rsqrt(variances))
+        variances = self.pool.blend(matmul(self.terms**2, values**2) + self.fixed**2, pooled)
+        return Scores((matmul(self.terms, values) + self.fixed) * jax.lax.rsqrt(variances))
 
     def moments(self, views: Views) -> Moments:
         return Moments.joined([Moments.of(family, self.dof) for family in views.families])
