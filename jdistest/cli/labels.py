@@ -45,7 +45,7 @@ def are_measurements(sample: pl.Series | dict[Any, int]) -> bool:
         values = data.label_array("data", sample.to_numpy())
     else:
         return False
-    return looks_measured(data.Observed(values, None, np.array(True), positional=False))
+    return bool(looks_measured(data.Observed(values, None, np.array(True), positional=False)))
 
 
 def require_labels(tally: dict[Any, int], column: str) -> dict[Any, int]:

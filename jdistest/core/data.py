@@ -103,21 +103,22 @@ def read_data(data: Data, name: str = "data", *, fractional: bool = False) -> Ob
     except jax.errors.TracerArrayConversionError:
         symbols = jnp.asarray(data)
     _require_shape(name, symbols)
-    refuse_probabilities(name, symbols)
     valid = ~jnp.isnan(symbols).any(-1) if is_traced(symbols) else np.ones(symbols.shape[:-1], bool)
-    return Observed(symbols, None, valid, positional=False)
+    return Observed(symbols, None, valid & refuse_probabilities(name, symbols), positional=False)
 
 
-def refuse_probabilities(name: str, symbols: AnyArray, rounding: float = 1e-6) -> None:
-    """Refuse concrete samples that are fractions whose sum is 1 in every data set."""
-    if not isinstance(symbols, np.ndarray) or symbols.dtype.kind != "f" or symbols.min() < 0:
-        return
-    if symbols.max() < 1 and np.all(abs(symbols.sum(axis=-1) - 1) <= rounding):
-        raise ValueError(
-            f"{name} sums to 1, as probabilities do, but draws are needed here. Pass the counts "
-            f"behind them as jdistest.Counts, or if these are draws, collections.Counter({name}). "
-            "For the entropy of known probabilities, use scipy.stats.entropy."
-        )
+def refuse_probabilities(name: str, symbols: AnyArray, rounding: float = 1e-6) -> AnyArray:
+    """Whether samples are other than fractions whose sum is 1 in every data set, as they must."""
+    if symbols.dtype.kind != "f":
+        return np.array(True)
+    are_fractions = (symbols.min() >= 0) & (symbols.max() < 1)
+    are_draws = ~(are_fractions & (abs(symbols.sum(axis=-1) - 1) <= rounding).all())
+    message = (
+        f"{name} sums to 1, as probabilities do, but draws are needed here. Pass the counts "
+        f"behind them as jdistest.Counts, or if these are draws, collections.Counter({name}). "
+        "For the entropy of known probabilities, use scipy.stats.entropy."
+    )
+    return require(are_draws, are_draws, lambda _: message)
 
 
 def _require_shape(name: str, array: AnyArray) -> None:

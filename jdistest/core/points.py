@@ -1,13 +1,15 @@
 """Measurements: numbers, dates and factors in named columns, and how they differ from labels."""
 
+from dataclasses import replace
 from datetime import date
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jdistest.core.checks import finite, numeric, require_unmasked
+from jdistest.core.checks import finite, numeric, require, require_unmasked
 from jdistest.core.data import Labels, Observed, factorize, label_array
-from jdistest.core.execution import AnyArray, PyTree, is_traced, xp
+from jdistest.core.execution import AnyArray, PyTree, is_traced, stop_gradient, xp
+from jdistest.core.sorting import sort
 from jdistest.core.tables import is_frame
 
 
@@ -115,26 +117,25 @@ def require_aligned(**objects: Any) -> None:
             )
 
 
-def looks_measured(data: Observed) -> bool:
-    """Whether concrete samples are fractional numbers that seldom repeat, unlike prices or
-    ratings: over half of the draws of a data set have a value of their own."""
-    symbols = data.symbols
-    if data.weights is not None or not isinstance(symbols, np.ndarray) or symbols.dtype.kind != "f":
-        return False
-    steps = np.pad(
-        np.diff(np.sort(symbols)) > 0,
-        [(0, 0)] * (symbols.ndim - 1) + [(1, 1)],
-        constant_values=True,
-    )
-    return bool((steps[..., 1:] & steps[..., :-1]).mean() > 0.5)
+def looks_measured(data: Observed) -> AnyArray:
+    """Whether samples are fractional numbers that seldom repeat, unlike prices or ratings: over
+    half of the draws of a data set have a value of their own."""
+    if data.weights is not None or data.symbols.dtype.kind != "f":
+        return np.array(False)
+    ordered = sort(stop_gradient(data.symbols))
+    ends = [(0, 0)] * (ordered.ndim - 1) + [(1, 1)]
+    steps = xp.pad(xp.diff(ordered) > 0, ends, constant_values=True)
+    return ((steps[..., 1:] & steps[..., :-1]).mean() > 0.5) & (ordered != xp.floor(ordered)).any()
 
 
-def require_labels(data: Observed, function: str, name: str = "data") -> Observed:
+def require_labels(
+    data: Observed, function: str, name: str = "data", *, where: AnyArray | bool = True
+) -> Observed:
     """Refuse measurements where only labels make sense."""
-    if looks_measured(data):
-        raise ValueError(
-            f"{name} looks like measurements, as its fractional values seldom repeat, but "
-            f"{function} is for labels. Bin the values first, as with numpy.digitize; or if each "
-            f"is a label, pass collections.Counter({name})."
-        )
-    return data
+    are_labels = ~(looks_measured(data) & where)
+    message = (
+        f"{name} looks like measurements, as its fractional values seldom repeat, but {function} "
+        "is for labels. Bin the values first, as with numpy.digitize; or if each is a label, pass "
+        f"collections.Counter({name})."
+    )
+    return replace(data, valid=data.valid & require(are_labels, are_labels, lambda _: message))

@@ -265,9 +265,10 @@ def tv_distance(
     tail = 0.0
     if (other := reference if isinstance(reference, Counts | Points) else other) is not None:
         # If only one sample's values repeat, the two barely overlap, which is a sound answer.
-        if looks_measured(read_data(other, "other")):
-            require_labels(read_data(data), "tv_distance")
+        is_measured = looks_measured(read_data(other, "other"))
+        valid = require_labels(read_data(data), "tv_distance", where=is_measured).valid
         pair, labels = read_pair(data, other)
+        pair = pair._replace(valid=pair.valid & xp.broadcast_to(valid, pair.valid.shape))
         comparison, known, novelty = against_sample(pair), None, NOVELTY
     else:
         observed = read_data(data)

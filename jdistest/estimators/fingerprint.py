@@ -77,14 +77,14 @@ def read_frequency_counts(
     if isinstance(data, Fingerprint):
         return _from_table(data.table)
     observed = read_data(data)
-    symbols, counts = observed.symbols, observed.weights
+    symbols, counts, valid = observed.symbols, observed.weights, observed.valid
     if counts is None:
-        refuse_probabilities("data", symbols, ROUNDING)
-        require_labels(observed, function)
+        are_draws = refuse_probabilities("data", symbols, ROUNDING)
+        valid = are_draws & require_labels(observed, function).valid
         symbols = symbols if symbols.dtype.kind in "biuf" else factorize(symbols)[1][0]
         counts = _tally(symbols)
     times, n_symbols = _by_count(counts)
-    return FrequencyCounts(times, n_symbols, observed.valid)
+    return FrequencyCounts(times, n_symbols, valid)
 
 
 def _tally_on_host(samples: np.ndarray) -> np.ndarray:

@@ -40,6 +40,19 @@ def test_answers_and_errors_are_those_of_the_host():
         jd.poisson_binomial_pmf(jax.device_put(counts))
 
 
+@pytest.mark.parametrize(
+    "call", [jd.entropy, jd.support_size, lambda x: jd.tv_distance(x, other=x[::-1], key=0)]
+)
+def test_probabilities_and_measurements_are_refused_on_a_device_too(call, rng):
+    for probabilities in [np.full(64, 1 / 64), np.tile([1, 3], 32) / 128]:
+        with pytest.raises(ValueError, match="sums to 1"):
+            call(jnp.asarray(probabilities))
+    with pytest.raises(ValueError, match="looks like measurements"):
+        call(jnp.asarray(rng.normal(size=64)))
+    for labels in [np.arange(64.0), np.tile([0.5, 1.5], 32)]:
+        np.testing.assert_allclose(call(jnp.asarray(labels)).estimate, call(labels).estimate, 1e-4)
+
+
 def test_bad_input_raises_when_the_answer_is_a_whole_number():
     @entry_point
     def total(values):
