@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from jdistest.core.checks import as_key, number, numeric, require_concrete
-from jdistest.core.data import Data, Observed, is_labelled, label_of
-from jdistest.core.distributions import Distribution, align_all
+from jdistest.core.data import Data, Observed, label_of
+from jdistest.core.distributions import Distribution, align_all, is_array
 from jdistest.core.domains import Coded, recode
 from jdistest.core.execution import Numeric
-from jdistest.core.frozen import Continuous, is_continuous, is_frozen
+from jdistest.core.frozen import Continuous, is_continuous
 from jdistest.core.points import Points
 from jdistest.core.results import N_NAMED, explain
 from jdistest.core.tables import is_frame
@@ -23,7 +23,7 @@ from jdistest.goodness_of_fit.transform import (
     find_step,
     read_labels,
     read_measurements,
-    read_step,
+    read_reference,
     transform,
 )
 
@@ -80,8 +80,9 @@ def _of_measurements(
     data: Data | Points, reference: Any, resolution: float, false_alarm: float
 ) -> list[str]:
     measured = read_measurements(data)
-    step, _ = read_step(measured, resolution)
-    levels = transform(measured, reference, step, as_key(SEED), is_pooled=True)
+    law, step = read_reference(reference, measured), find_step(measured, resolution)
+    wrapped = measured._replace(values=law.wrapped(measured.values))
+    levels = transform(wrapped, law, step, as_key(SEED), is_pooled=True)
     require_concrete(OUTSIDE_JIT, levels.below)
     values = measured.values
     if levels.is_impossible.any():
@@ -95,12 +96,14 @@ def _of_measurements(
     draws = _as_draws(coded, mass[None], np.zeros(codes.shape, int))
     if not (lines := _verdict(draws, audit(draws, coded.batch_shape, VALUES), false_alarm)):
         return []
-    if not levels.parameters:
+    if not law.shape:
         pooled = levels._replace(below=levels.below.ravel(), above=levels.above.ravel())
-        binned, column = profile(np.sort(values, axis=None), pooled)
+        binned, column = profile(np.sort(wrapped.values, axis=None), pooled)
         lines += binned.sentences(column)
-    if not resolution and (step := find_step(measured._replace(values=values.ravel()))):
-        lines.append(f"All are multiples of {step:g}; if that is meant, pass resolution={step:g}.")
+    if not resolution and (step := find_step(measured._replace(values=np.sort(values, None)))):
+        lines.append(
+            f"They lie in steps of {step:.4g}; if that is meant, pass resolution={step:.4g}."
+        )
     return lines
 
 
@@ -141,9 +144,9 @@ def _aligned(data: Observed, reference: Any) -> tuple[Cells, np.ndarray]:
     if is_frame(reference):
         count = len(align_all(data, reference, "reference")[1])
         steps: tuple[int, ...] = (count,) if count > 1 else ()
-    elif isinstance(reference, Sequence) and any(map(_has_labels, reference)):
+    elif isinstance(reference, Sequence) and not all(map(is_array, reference)):
         steps = (len(reference),)
-    elif _has_labels(reference) or (reference := numeric("reference", reference)).ndim < 2:
+    elif not is_array(reference) or (reference := numeric("reference", reference)).ndim < 2:
         steps = ()
     else:
         steps = reference.shape[:-1]
@@ -161,10 +164,6 @@ def _aligned(data: Observed, reference: Any) -> tuple[Cells, np.ndarray]:
         ) from None
     coded, table, _ = align_all(data, reference, "reference")
     return Cells(coded, table), rows
-
-
-def _has_labels(distribution: Any) -> bool:
-    return is_labelled(distribution) or is_frozen(distribution) or hasattr(distribution, "cdf")
 
 
 def _impossible(data: Coded, table: np.ndarray, rows: np.ndarray) -> list[str]:

@@ -20,6 +20,7 @@ from jdistest.core.data import (
 from jdistest.core.domains import Coded, on_range, recode, whole_symbols
 from jdistest.core.execution import AnyArray, is_traced, xp
 from jdistest.core.frozen import SUM_TOLERANCE, Frozen, bulk, is_frozen, is_possible, leftover_mass
+from jdistest.core.jax_laws import is_discrete, is_jax_law, listing
 from jdistest.core.numerics import SHORT_SUM, epsilon, pad
 from jdistest.core.tables import is_frame
 from jdistest.core.threads import map_row_blocks
@@ -76,7 +77,7 @@ def align(
         if len(table) > 1:
             raise ValueError(f"{name} is a table of {len(table)} distributions; pass one of them.")
         return coded, table[0]
-    if _is_array(reference):
+    if is_array(reference):
         return _align_array(data, reference, name, ndim=1)
     coded, table = _align_labelled(data, {name: reference})
     return coded, table[0]
@@ -93,14 +94,14 @@ def align_all(
         pairs = list(hypotheses.items())
         names = Labels(key_array(name, (label for label, _ in pairs)))
         hypotheses = [each for _, each in pairs]
-    if isinstance(hypotheses, Sequence) and not all(map(_is_array, hypotheses)):
+    if isinstance(hypotheses, Sequence) and not all(map(is_array, hypotheses)):
         keys = range(len(hypotheses)) if names is None else names.tolist()
         named = {f"{name}[{key!r}]": each for key, each in zip(keys, hypotheses, strict=True)}
         return *_align_labelled(data, named), names
     return *_align_array(data, hypotheses, name, ndim=2), names
 
 
-def _is_array(distribution: Distribution) -> bool:
+def is_array(distribution: Distribution) -> bool:
     return not (
         is_labelled(distribution) or is_frozen(distribution) or hasattr(distribution, "cdf")
     )
@@ -186,6 +187,8 @@ def _align_frame(data: Observed, frame: Any, name: str) -> tuple[Coded, AnyArray
 
 
 def _listing(name: str, distribution: Distribution) -> tuple[np.ndarray, AnyArray, AnyArray]:
+    if is_jax_law(distribution) and is_discrete(distribution) is True:
+        return *listing(name, distribution), np.array(True)
     if is_frozen(distribution) or callable(getattr(distribution, "cdf", None)):
         return *bulk(name, distribution), np.array(True)
     labels, values = (

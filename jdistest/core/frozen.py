@@ -1,12 +1,14 @@
 """Distributions given as objects: which kind each is, and the values of a discrete SciPy one."""
 
+from importlib import import_module
+from statistics import NormalDist
 from typing import Any, Protocol
 
-import jax.numpy as jnp
 import numpy as np
 
 from jdistest.core.data import is_labelled, label_array
 from jdistest.core.execution import AnyArray
+from jdistest.core.jax_laws import is_discrete, is_jax_law
 from jdistest.core.tables import is_frame
 
 SUM_TOLERANCE = 1.001e-3  # admits a float32 softmax, and thirds typed as 0.333
@@ -28,17 +30,45 @@ class Continuous(Protocol):
 
 
 def is_frozen(value: Any) -> bool:
-    return callable(getattr(value, "support", None))
+    return callable(getattr(value, "support", None)) and not is_jax_law(value)
+
+
+def is_family(value: Any) -> bool:
+    """Whether ``value`` is a SciPy family without its parameters, such as ``stats.norm``. A
+    histogram, or a user's class without shapes, is one distribution."""
+    is_scipys = type(value).__name__.endswith("_gen") and type(value).__module__.startswith("scipy")
+    return hasattr(value, "freeze") and bool(value.numargs or is_scipys)
+
+
+def require_frozen(name: str, value: Any) -> None:
+    if is_family(value):
+        arguments = value.shapes or "loc, scale"
+        fitter = "identity_test" if hasattr(value, "pdf") else "fit_counts"
+        raise ValueError(
+            f"{name} is a family without its parameters; freeze it, as in "
+            f"{value.name}({arguments}), or have {fitter} fit it."
+        )
+
+
+def vectorised(value: Any) -> Any:
+    """Python's own normal distribution takes one number at a time, so SciPy's stands in."""
+    if isinstance(value, NormalDist):
+        return import_module("scipy.stats").norm(value.mean, value.stdev)
+    return value
 
 
 def is_continuous(value: Any) -> bool:
     """Whether ``value`` has a CDF, and is no discrete distribution of SciPy or a JAX library."""
     if is_labelled(value) or is_frame(value) or not callable(getattr(value, "cdf", None)):
         return False
-    if hasattr(value, "pmf"):  # SciPy's new kind has both a pmf and a pdf
-        return hasattr(value, "pdf") and not np.any(value.pmf(value.median()) > 0)
-    is_whole = not jnp.issubdtype(getattr(value, "dtype", float), jnp.floating)
-    return not (is_whole or getattr(value, "is_discrete", False))
+    if not hasattr(value, "pmf"):
+        return is_discrete(value) is not True
+    if not hasattr(value, "pdf"):
+        return False
+    # SciPy's new kind has both. Its pdf is infinite on an atom, and its pmf may never return.
+    with np.errstate(all="ignore"):
+        median = value.median()
+        return bool(np.isfinite(value.pdf(median)).any() or not np.any(value.pmf(median) > 0))
 
 
 def bulk(name: str, frozen: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -117,15 +147,13 @@ def _support(name: str, frozen: Any) -> tuple[float, float]:
         raise ValueError(
             f"{name} is discrete, but not SciPy's; give its probabilities as an array."
         )
-    return checked_support(name, frozen, "poisson(2.5)")
+    return checked_support(name, frozen)
 
 
-def checked_support(name: str, frozen: Any, example: str) -> tuple[float, float]:
+def checked_support(name: str, frozen: Any) -> tuple[float, float]:
     """The ends of a SciPy distribution, which must be frozen with valid scalars."""
-    try:
-        low, high = frozen.support()
-    except TypeError:
-        raise ValueError(f"{name} has no parameters; freeze it, as in {example}.") from None
+    require_frozen(name, frozen)
+    low, high = frozen.support()
     if np.ndim(low) or np.isnan(low):
         raise ValueError(f"{name} has invalid or array parameters; give it valid scalars.")
     return float(low), float(high)

@@ -7,9 +7,11 @@ import jax
 import numpy as np
 
 from jdistest.core.categorical import alias_table
+from jdistest.core.checks import require
 from jdistest.core.data import Data, Observed
 from jdistest.core.domains import recode
 from jdistest.core.execution import AnyArray, dispatch, xp
+from jdistest.core.laws import Law, is_circular
 from jdistest.core.loops import map_batch, map_rows
 from jdistest.core.numerics import as_float
 from jdistest.core.points import Column, Points
@@ -24,11 +26,19 @@ from jdistest.goodness_of_fit.result import (
     identity_result,
     profile_of,
 )
-from jdistest.goodness_of_fit.transform import Levels, read_measurements, read_step, transform
+from jdistest.goodness_of_fit.transform import (
+    Levels,
+    Measurements,
+    find_step,
+    read_measurements,
+    read_reference,
+    transform,
+)
 from jdistest.search.engine import Evidence, search_batch
 from jdistest.search.scale import Scale
 
 OUTSIDE = IMPOSSIBLE._replace(wording="the data have a value that the reference rules out")
+MANY = 16  # draws
 N_FINE = 2048  # cells on either side of the median, before those of the far tails
 ON_LEVELS = "The draws have references of their own, so ranges are of the values of their CDFs."
 
@@ -37,30 +47,62 @@ def continuous_identity(
     data: Data | Points, reference: Any, resolution: float | None, key: jax.Array, n_resamples: int
 ) -> IdentityResult:
     measured = read_measurements(data)
-    step, is_clear = read_step(measured, resolution)
-    levels = transform(measured, reference, step, key)
-    ascending, size = xp.sort(measured.values), np.int64(measured.values.shape[-1])
-    mass = as_float(np.diff(order.EDGES))
-    binned, column = profile(ascending, levels)
+    law, ascending = read_reference(reference, measured), measured.sorted()
+    if not isinstance(data, Points):
+        _require_rows_of_draws(measured.values.shape, law)
+    step, ties, is_clear = read_rounding(ascending, resolution)
+    if is_circular(law.source):
+        measured = measured._replace(values=law.wrapped(measured.values))
+        ascending = measured.sorted()
+    levels = transform(ascending if law.is_shared else measured, law, step, key)
+    mass, size = as_float(np.diff(order.EDGES)), np.int64(measured.values.shape[-1])
+    binned, column = profile(ascending.values if law.is_shared else None, levels)
     result = _test(
         key,
         binned,
         as_float(levels.is_impossible.sum(axis=-1)),
         levels.valid & is_clear,
-        {"resolution": as_float(step), "ties": as_float((xp.diff(ascending) == 0).sum(axis=-1))},
+        {"resolution": as_float(step), "ties": as_float(ties)},
         order.Binned(mass, alias_table(mass), size, dense_plan(order.N_BINS, np.asarray(size))),
         n_resamples,
     )
-    return replace(result, column=column, note=ON_LEVELS * (not levels.is_shared))
+    return replace(result, column=column, note=ON_LEVELS * (not law.is_shared))
 
 
-def profile(ascending: AnyArray, levels: Levels) -> tuple[Profile, Column]:
+def _require_rows_of_draws(shape: tuple[int, ...], law: Law) -> None:
+    if len(law.shape) < len(shape) and not law.is_shared and shape[-2] > shape[-1]:
+        raise ValueError(
+            f"data has shape {shape} and reference has parameters of shape {law.shape}, which may "
+            f"mean {shape[-2]:,} draws of vectors or as many data sets of {shape[-1]:,} draws. To "
+            "test each column, pass data.T and parameters[:, None]; for a data set in each row, "
+            "pass parameters[None]."
+        )
+
+
+def read_rounding(ascending: Measurements, resolution: float | None) -> list[AnyArray]:
+    """Each data set's step, its number of tied draws, and whether the step is clear."""
+    step, size = find_step(ascending, resolution), ascending.values.shape[-1]
+    ties = (xp.diff(ascending.values) == 0).sum(axis=-1)
+    # Many draws of just two values fit a coarsely rounded reference as well as a broken sampler.
+    is_clear = (size - ties > 2) | (step == 0) | (size < MANY or resolution is not None)
+    is_clear = require(
+        is_clear[..., None],
+        step[..., None],
+        lambda step: (
+            "data has no more than two distinct values, but reference is continuous; pass "
+            f"resolution={step:g} if they were rounded to that step, or resolution=0 if exact."
+        ),
+    )
+    return [step, ties, is_clear]
+
+
+def profile(ascending: AnyArray | None, levels: Levels) -> tuple[Profile, Column]:
     """The draws in bins. A reference need have no inverse, so the bins' edges are read off the
-    sorted values, in log odds, on which a tail is nearly straight."""
+    sorted values, in log odds, on which a tail is nearly straight. If None, they stay levels."""
     bins = order.bin_of(levels.below, levels.above)
     counts = recode(Observed(bins, None, np.array(True), False), bins, order.N_BINS).counts()
     edges: AnyArray = order.EDGES
-    if levels.is_shared:
+    if ascending is not None:
         wanted = _log_odds(edges, 1 - edges)
         odds = xp.sort(_log_odds(levels.below, levels.above))
         rows = (each.reshape(-1, each.shape[-1]) for each in (odds, ascending))

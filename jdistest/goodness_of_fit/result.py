@@ -131,7 +131,7 @@ class IdentityResult(JointResult):
             lines += self.profile.sentences(self.column)
         if self.resolution:
             lines.append(
-                f"The values were taken as rounded to the nearest {float(self.resolution):.6g}; "
+                f"The values were taken as rounded to the nearest {float(self.resolution):.4g}; "
                 "resolution=0 takes them as exact."
             )
         elif self.profile and self.ties and self._saw(ORDER):

@@ -32,7 +32,7 @@ def equal_bins(
         room = bulk / 2 * (low == high)
         return np.linspace(low - room, high + room, math.ceil(n_bins) + 1)
     width = max(np.ceil((high - low) / n_bins / step), 1) * step
-    low = (np.floor(low / step) - 0.5) * step
+    low = lower + (np.floor((low - lower) / step + 0.01) - 0.5) * step
     return low + width * np.arange(np.ceil((high - low) / width) + 1)
 
 

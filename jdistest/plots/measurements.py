@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from jdistest.core.data import Data
 from jdistest.core.frozen import Continuous, is_continuous, is_frozen, is_listable
 from jdistest.core.intervals import intervals
+from jdistest.core.laws import read_law
 from jdistest.core.points import Points
 from jdistest.goodness_of_fit.result import IdentityResult
 from jdistest.goodness_of_fit.transform import find_step, read_measurements
@@ -49,7 +50,14 @@ def histogram(
     measured = read_measurements(data)
     values = np.asarray(measured.values)
     require_no_batch(values.shape[:-1])
-    n_bins, step = min(2 * np.sqrt(len(values)) + 4, MOST_BINS), float(find_step(measured))
+    n_bins, step = min(2 * np.sqrt(len(values)) + 4, MOST_BINS), float(find_step(measured.sorted()))
+    if is_continuous(reference):
+        law = read_law("reference", reference, values[0])
+        if law.shape not in [(), (1,)]:
+            raise ValueError(
+                "reference has arrays of parameters; plot reference.cdf(data) instead."
+            )
+        values, reference = law.wrapped(values), law
     # The margin shows a tail that the data lack.
     edges = equal_bins(values, n_bins, step=step, fence=2, margin=1 / 6)
     below = _mass_below(reference, edges)
@@ -78,14 +86,8 @@ def histogram(
 
 
 def _mass_below(reference: Continuous, edges: np.ndarray) -> np.ndarray:
-    if is_frozen(reference) and not (
-        is_continuous(reference) or is_listable("reference", reference)
-    ):
+    if is_frozen(reference) and not is_listable("reference", reference):
         runs = intervals("reference", reference)  # SciPy's generic CDF would sum the whole range
         return np.interp(edges, runs.edges - 0.5, np.append(0, np.cumsum(runs.mass)))
-    with np.errstate(all="ignore"):
-        below = np.asarray(reference.cdf(edges[:, None]), float)
-    if below.shape != (len(edges), 1):
-        raise ValueError("reference has arrays of parameters; plot reference.cdf(data) instead.")
     # A CDF may be undefined on either side of its support.
-    return np.fmax.accumulate(np.append(0, np.clip(below, 0, 1)))[1:]
+    return np.fmax.accumulate(np.append(0, reference.cdf(edges)))[1:]

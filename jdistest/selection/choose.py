@@ -73,6 +73,7 @@ def choose(
     epsilon: Scalar,
     key: Key | None = None,
     n_draws: int | None = None,
+    resolution: float | None = None,
 ) -> Choice:
     """Decide between two distributions, or declare a tie.
 
@@ -91,6 +92,7 @@ def choose(
         epsilon: The accuracy ε; at least 1e-5 in float32.
         key: For densities, as in `select`.
         n_draws: For densities, as in `select`.
+        resolution: For densities, as in `select`.
 
     Returns:
         The winner, whether they tie, and their distance.
@@ -105,7 +107,7 @@ def choose(
     """
     epsilon = read_epsilon(epsilon)
     pair = {"first": first, "second": second}
-    problem = read_problem(data, pair, "few", key=key, n_draws=n_draws)
+    problem = read_problem(data, pair, "few", key=key, n_draws=n_draws, resolution=resolution)
     arrays = problem.stack, problem.frequencies, problem.sizes, problem.valid
     return jax.tree.map(problem.unpad, _choose(*arrays, as_float(epsilon)))
 

@@ -1,10 +1,9 @@
 """Hypotheses that are densities: ``Density``, and other libraries' distributions, which are known
 by their interfaces."""
 
-import inspect
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol, TypeAlias
 
 import jax
@@ -12,9 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
+from jdistest.core import jax_laws
 from jdistest.core.checks import require_concrete
 from jdistest.core.execution import AnyArray, PyTree
-from jdistest.core.frozen import checked_support, is_continuous
+from jdistest.core.frozen import checked_support, is_continuous, vectorised
+from jdistest.core.laws import TURN, is_circular, read_law, wrap
 
 POINTS_AT_ONCE = 128  # against every kernel of an estimate
 
@@ -104,26 +105,25 @@ class Model:
 def is_density(value: Any) -> bool:
     if hasattr(value, "logpdf") and hasattr(value, "pmf"):  # SciPy's new kind has both
         return is_continuous(value)
-    return hasattr(value, "logpdf") or hasattr(value, "log_prob")
+    return hasattr(vectorised(value), "logpdf") or hasattr(value, "log_prob")
 
 
-def read_model(name: str, value: Any) -> Model:
+def read_model(name: str, value: Any, start: float | None = None) -> Model:
+    """Angles lie in the turn from ``start`` on; by default, in that of their own draws."""
     if not is_density(value):
         raise ValueError(
             f"{name} gives probabilities of labels, but other hypotheses are densities; make all "
             "of one kind, as with jdistest.Density."
         )
-    if hasattr(value, "event_shape"):
+    if jax_laws.is_jax_law(value):
         return _from_jax_library(name, value)
     if hasattr(value, "log_prob"):
         return _from_functions(name, value)
     if hasattr(value, "resample"):
         return _from_kde(name, value)
-    return (_from_univariate if hasattr(value, "support") else _from_multivariate)(name, value)
-
-
-def _is_whole(points: Any) -> bool:
-    return not jnp.issubdtype(points.dtype, jnp.floating)
+    if hasattr(value := vectorised(value), "support"):
+        return _from_univariate(name, value, start)
+    return _from_multivariate(name, value)
 
 
 def _from_functions(name: str, density: Density) -> Model:
@@ -133,7 +133,8 @@ def _from_functions(name: str, density: Density) -> Model:
     def log_prob(points: AnyArray) -> AnyArray:
         return density.log_prob(like_own(points))
 
-    return Model(name, points.shape[1:], _is_whole(points), log_prob, density.sample)
+    is_whole = not jnp.issubdtype(points.dtype, jnp.floating)
+    return Model(name, points.shape[1:], is_whole, log_prob, density.sample)
 
 
 def _from_jax_library(name: str, law: Any) -> Model:
@@ -142,31 +143,39 @@ def _from_jax_library(name: str, law: Any) -> Model:
             f"{name} is a batch of distributions, of shape {tuple(law.batch_shape)}; list them one "
             "by one, or make it one distribution of vectors with Independent."
         )
-    seed = "seed" if "seed" in inspect.signature(law.sample).parameters else "key"
-
-    def sample(key: jax.Array, size: int) -> jax.Array:
-        return law.sample(**{seed: key}, sample_shape=(size,))
+    sample, is_whole = partial(jax_laws.sample, law), jax_laws.is_discrete(law) is True
+    own = jax.eval_shape(lambda: sample(jax.random.key(0), 1))
 
     def log_prob(points: AnyArray) -> jax.Array:
-        # A rival's draws may well lie outside the support. NumPyro warns of that.
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Out-of-support")
-            logs = law.log_prob(points := jnp.asarray(points))
-        # Distrax states no support, and gives NaN outside it.
-        inside = law.support(points) if hasattr(law, "support") else ~jnp.isnan(logs)
-        return jnp.where(inside, logs, -np.inf)
+        dtype = own.dtype if jnp.issubdtype(own.dtype, jnp.floating) and is_whole else None
+        return jax_laws.log_prob(law, jnp.asarray(points, dtype), is_whole)
 
-    points = jax.eval_shape(lambda: sample(jax.random.key(0), 1))
-    return Model(name, points.shape[1:], _is_whole(points), log_prob, sample)
+    return Model(name, own.shape[1:], is_whole, log_prob, sample)
 
 
-def _from_univariate(name: str, law: Any) -> Model:
-    checked_support(name, law, "gamma(2)")
-    if hasattr(law, "rvs"):
-        draw, quantile = lambda size, rng: law.rvs(size=size, random_state=rng), law.ppf
+def _from_univariate(name: str, source: Any, start: float | None) -> Model:
+    checked_support(name, source)
+    law = read_law(name, source, np.zeros(()))
+    if hasattr(source, "rvs"):
+        draw, quantile = lambda size, rng: source.rvs(size=size, random_state=rng), source.ppf
     else:
-        draw, quantile = lambda size, rng: law.sample(size, rng=rng), law.icdf
-    return _on_host(name, (), law.logpdf, draw, cdf=law.cdf, quantile=quantile)
+        draw, quantile = lambda size, rng: source.sample(size, rng=rng), source.icdf
+    if not is_circular(source):
+        return _on_host(name, (), source.logpdf, draw, cdf=law.cdf, quantile=quantile)
+    if start is None:
+        start = 0.0 if "cauchy" in getattr(source, "dist", source).name else -np.pi
+
+    def turns(angles: AnyArray) -> AnyArray:
+        return np.floor((angles - law.lower) / TURN) + law.cdf(law.wrapped(angles))
+
+    return _on_host(
+        name,
+        (),
+        lambda x: np.where(abs(x - start - np.pi) <= np.pi, source.logpdf(law.wrapped(x)), -np.inf),
+        lambda size, rng: wrap(draw(size, rng), start),
+        cdf=lambda x: turns(np.clip(x, start, start + TURN)) - turns(np.array(start)),
+        quantile=lambda levels: start + TURN * levels,
+    )
 
 
 def _from_multivariate(name: str, law: Any) -> Model:

@@ -10,9 +10,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jdistest.core.execution import AnyArray
+from jdistest.core.execution import AnyArray, matmul, xp
+from jdistest.core.lattice import Lattice
 from jdistest.selection.densities import Model
-from jdistest.selection.shares import exceeds, log_densities
+from jdistest.selection.shares import Evaluate, exceeds, log_densities, map_hypotheses
 
 TAIL = 1e-6  # of a hypothesis on each side; a CDF that is an integral is unreliable beyond
 CELL_MASS = 2**-9  # at most, so a feature that falls between two edges has no more
@@ -78,6 +79,25 @@ class Line(NamedTuple):
             own[i], rival[i] = _both_masses(exceeds(logs, self.logs), weights[i], weights)
             error = max(error, np.max(_both_masses(every.doubts(i), cells[i], cells[i:])))
         return own, rival, min(float(error + unseen), 1)
+
+    def rounded(self, lattice: Lattice) -> tuple[AnyArray, AnyArray, Evaluate]:
+        """``h_i(A_ij)`` and ``h_j(A_ij)`` for draws that are rounded, and the log masses at points.
+        Each edge moves to the nearest place that is halfway between two points of the lattice."""
+        limit, half = float(np.finfo(lattice.step.dtype).max) / 4, lattice.step / 2
+        own_edges = np.clip(self.edges, -limit, limit)
+        edges = lattice.nearest(own_edges + half) - half
+        masses = xp.diff(xp.stack([xp.interp(edges, own_edges, cdf) for cdf in self.cdfs]))
+        logs = xp.log(xp.maximum(masses, 1e-30))
+
+        def row(index: AnyArray) -> AnyArray:
+            sets = exceeds(logs[index][None], logs).astype(float)
+            return xp.stack([matmul(sets, masses[index]), (sets * masses).sum(axis=1)])
+
+        def evaluate(points: AnyArray) -> tuple[AnyArray, AnyArray]:
+            return logs[:, xp.searchsorted(edges[1:-1], points[:, 0])], np.ones(len(points), bool)
+
+        own, rival = map_hypotheses(row, logs).swapaxes(0, 1)
+        return own, rival, evaluate
 
     def cells(self, places: np.ndarray) -> Cells:
         """The cells that begin at these edges."""
@@ -166,6 +186,6 @@ def _cdf(model: Model, edges: np.ndarray, knots: np.ndarray | None = None) -> np
         values = model.cdf(distinct)  # type: ignore[misc]
     if (faulty := ~(np.diff(values, prepend=values[0]) > -CELL_MASS)).any():
         raise ValueError(
-            f"the CDF of {model.name} is NaN or falls at {distinct[faulty][0]:g}; {FIX}."
+            f"the CDF of {model.name} leaves [0, 1] or falls at {distinct[faulty][0]:g}; {FIX}."
         )
-    return values.clip(0, 1)[places]  # the von Mises CDF goes on round the circle
+    return values[places]

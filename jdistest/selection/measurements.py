@@ -8,8 +8,10 @@ import numpy as np
 
 from jdistest.core.checks import finite, numeric, require
 from jdistest.core.data import Counts, is_labelled, read_data
-from jdistest.core.execution import AnyArray, Numeric, xp
+from jdistest.core.execution import AnyArray, Numeric, stop_gradient, xp
+from jdistest.core.lattice import Lattice, find_lattice
 from jdistest.core.points import Points, read_columns
+from jdistest.core.sorting import sort
 from jdistest.core.tables import is_frame
 from jdistest.selection.densities import Model
 
@@ -19,6 +21,15 @@ class Measurements(NamedTuple):
     weights: AnyArray  # (sets, m): how often each was seen
     valid: AnyArray  # (sets,)
     batch_shape: tuple[int, ...]
+    is_counted: bool  # whether the points are distinct, and the same in every data set
+
+    def lattice(self, resolution: float | None) -> Lattice:
+        """One for the whole batch, which shares the hypotheses' masses."""
+        points, weights = stop_gradient((self.points[..., 0], self.weights))
+        if self.is_counted:
+            order = xp.argsort(points[0])
+            return find_lattice(points[0][order], weights.sum(axis=0)[order], resolution)
+        return find_lattice(sort(points.ravel()), resolution=resolution)
 
 
 def read_measurements(data: Any, models: Sequence[Model]) -> Measurements:
@@ -48,9 +59,10 @@ def read_measurements(data: Any, models: Sequence[Model]) -> Measurements:
         )
         values = values.astype(int)
     points = xp.broadcast_to(values.reshape(len(values), m, -1), (n_sets, m, math.prod(shape)))
+    is_counted = weights is not None
     weights = np.ones(m) if weights is None else weights.astype(float)
     weights = xp.broadcast_to(weights, (*batch_shape, m)).reshape(n_sets, m)
-    return Measurements(points, weights, valid, batch_shape)
+    return Measurements(points, weights, valid, batch_shape, is_counted)
 
 
 def _common_shape(models: Sequence[Model]) -> tuple[int, ...]:

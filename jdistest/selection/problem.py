@@ -24,14 +24,17 @@ from jdistest.core.execution import (
     to_numpy,
     xp,
 )
-from jdistest.core.numerics import as_float
+from jdistest.core.lattice import Lattice
+from jdistest.core.laws import is_circular, wrap
+from jdistest.core.loops import only_if
+from jdistest.core.numerics import as_float, float_dtype
 from jdistest.core.points import Points
-from jdistest.selection.densities import AnyDensity, is_density, read_model
+from jdistest.selection.densities import AnyDensity, Model, is_density, read_model
 from jdistest.selection.limits import LOG_DENSITY, require_table_memory, require_time
-from jdistest.selection.line import FINE_EDGES, cut_line
-from jdistest.selection.measurements import read_measurements
+from jdistest.selection.line import CELL_MASS, FINE_EDGES, cut_line
+from jdistest.selection.measurements import Measurements, read_measurements
 from jdistest.selection.search import SHARING_GAIN
-from jdistest.selection.shares import Evaluate, data_shares, drawn_masses, log_densities
+from jdistest.selection.shares import Evaluate, data_shares, drawn_masses, log_densities, rounded
 from jdistest.selection.stack import Masses, Stack, narrow, repeat_last, snug, stack_hypotheses
 
 Hypothesis: TypeAlias = Distribution | AnyDensity
@@ -45,6 +48,7 @@ CHEAP_WORK = 2**27  # cells that take a few hundredths of the time of a compilat
 DRAWS_PER_POINT = 8  # by default, which adds 6% to the sampling error
 FEWEST_DRAWS, MOST_DRAWS = 2**14, 2**20
 LOOSE_ERROR = 0.015  # of masses from CDFs; the fewest draws do about as well
+ONLY_NUMBERS = "resolution={} is for densities of single measurements; leave it out."
 HOST_ITEMSIZE = 8  # the shares of densities are added up in float64
 
 
@@ -62,6 +66,7 @@ class Problem:
     valid: AnyArray  # (sets,)
     table: AnyArray | None = None  # (k, n), as given; densities have none
     labels: Labels | None = None
+    resolution: AnyArray | None = None  # (sets,), for single measurements
 
     def unpad(self, array: AnyArray) -> AnyArray:
         """A result ``(sets, k, ...)`` with the data's leading axes and the true ``k``."""
@@ -80,11 +85,18 @@ def _crop(array: AnyArray, *shape: int) -> AnyArray:
 
 
 def read_problem(
-    data: Data | Points, hypotheses: Hypotheses, rows: Rows, **drawing: Any
+    data: Data | Points, hypotheses: Hypotheses, rows: Rows, **options: Any
 ) -> Problem:
     if has_densities(hypotheses):
-        return density_problem(data, hypotheses, **drawing)
-    return labelled_problem(*read_labelled(data, hypotheses), rows=rows)
+        return density_problem(data, hypotheses, **options)
+    if options["resolution"]:
+        raise ValueError(ONLY_NUMBERS.format(options["resolution"]))
+    coded, table, names = read_labelled(data, hypotheses)
+    if rows == "all":
+        advice, n_sets = "call select, which needs no table", math.prod(coded.batch_shape)
+        require_table_memory(len(table), n_sets, float_dtype().itemsize, advice)
+        require_time(len(table), table.shape[1], options["max_work"], advice)
+    return labelled_problem(coded, table, names, rows=rows)
 
 
 def read_labelled(
@@ -111,45 +123,75 @@ def density_problem(
     key: Key | None = None,
     n_draws: int | None = None,
     max_work: float | None = None,
+    resolution: float | None = None,
     temperature: Scalar | None = None,
 ) -> Problem:
     """The hypotheses' masses come from their CDFs if all have one, unless draws are asked for
     or would be more accurate."""
     k, is_named = len(hypotheses), isinstance(hypotheses, Mapping)
     require_table_memory(k, 1, HOST_ITEMSIZE, "a coarser grid first")
-    named = hypotheses.items() if is_named else enumerate(hypotheses)
-    models = [read_model(f"hypotheses[{name!r}]", each) for name, each in named]
+    named = dict(hypotheses if is_named else enumerate(hypotheses))
+    start = -np.pi if all(map(is_circular, named.values())) else None
+    models = [read_model(f"hypotheses[{name!r}]", each, start) for name, each in named.items()]
     seen = read_measurements(data, models)
-    n_sets, m, d = seen.points.shape
+    n_sets, m, _ = seen.points.shape
     require_table_memory(k, n_sets, HOST_ITEMSIZE, "fewer data sets at once")
+    lattice = _read_lattice(seen, models[0], resolution)
+    if start is not None:
+        seen = seen._replace(points=wrap(seen.points, start))
 
-    evaluate: Evaluate = partial(log_densities, models)
     uses_cdfs = n_draws is None and temperature is None and all(model.cdf for model in models)
-    sound: AnyArray | np.bool_ = np.True_
     if uses_cdfs:
         require_time(k, LOG_DENSITY * FINE_EDGES / 2, max_work, "a coarser grid first")
         line = cut_line(models)
-        (own, rival, error), count = line.masses(), math.inf
-        if is_traced(seen.points):
-            evaluate = line.look_up
-        elif key is not None and not is_recording():
+        *exact, error = line.masses()
+        if key is not None and not (is_traced(seen.points) or is_recording()):
             uses_cdfs = error <= LOOSE_ERROR
     if not uses_cdfs:
         size = m if is_traced(seen.weights) else int(seen.weights.sum(axis=1).max())
         usual = min(bucket(DRAWS_PER_POINT * size, FEWEST_DRAWS), MOST_DRAWS)
         count = usual if n_draws is None else whole("n_draws", n_draws, at_most=2**30)
         require_time(k, LOG_DENSITY * count, max_work, "a smaller n_draws")
-        (own, rival, sound), error = drawn_masses(models, as_key(key), count, d, temperature), 0.0
-    frequencies, evaluated = data_shares(evaluate, seen, k, temperature)
+
+    def compare(lattice: Lattice | None) -> tuple[Masses, AnyArray, AnyArray]:
+        """The hypotheses' masses, the data's shares, and whether all could be evaluated."""
+        evaluate: Evaluate = partial(log_densities, models)
+        sound: AnyArray | np.bool_ = np.True_
+        if not uses_cdfs:
+            evaluate = rounded(evaluate, lattice, k) if lattice else evaluate
+            own, rival, sound = drawn_masses(models, evaluate, as_key(key), count, temperature)
+            masses = own, rival, count, 0
+        elif lattice:
+            own, rival, evaluate = line.rounded(lattice)
+            masses = own, rival, math.inf, error + CELL_MASS
+        else:
+            evaluate = line.look_up if is_traced(seen.points) else evaluate
+            masses = *exact, math.inf, error
+        shares, evaluated = data_shares(evaluate, seen, k, temperature)
+        return Masses(*map(as_float, masses)), shares, evaluated & sound
+
+    if lattice and is_traced(lattice.step):
+        stack, shares, sound = only_if(lattice.step > 0, partial(compare, lattice), compare(None))
+    else:
+        stack, shares, sound = compare(lattice if lattice and lattice.step else None)
     return Problem(
         batch_shape=seen.batch_shape,
         k=k,
         names=Labels(key_array("hypotheses", hypotheses)) if is_named else None,
-        stack=Masses(as_float(own), as_float(rival), as_float(count), as_float(error)),
-        frequencies=frequencies,
+        stack=stack,
+        frequencies=shares,
         sizes=as_float(seen.weights.sum(axis=1)),
-        valid=seen.valid & evaluated & sound,
+        valid=seen.valid & sound,
+        resolution=lattice and xp.full(n_sets, as_float(lattice.step)),
     )
+
+
+def _read_lattice(seen: Measurements, model: Model, resolution: float | None) -> Lattice | None:
+    if seen.points.shape[-1] == 1 and not model.is_discrete:
+        return seen.lattice(resolution)
+    if resolution:
+        raise ValueError(ONLY_NUMBERS.format(resolution))
+    return None
 
 
 def labelled_problem(

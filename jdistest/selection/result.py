@@ -29,6 +29,7 @@ class Selection(Result):
         n_hypotheses: How many were compared.
         epsilon: A tournament's accuracy.
         survivors: For a tournament, whether each hypothesis won or tied every match.
+        resolution: The step to which single measurements were taken to be rounded, or 0.
         pmf: The winner's probabilities, unless it is a density.
         labels: The value that each entry of `pmf` belongs to.
         names: The hypotheses' keys, if they were a mapping.
@@ -45,6 +46,7 @@ class Selection(Result):
     n_hypotheses: int = static(default=0)
     epsilon: Float[Array, "*batch"] | None = None
     survivors: Bool[AnyArray, "*batch k"] | None = None
+    resolution: Float[AnyArray, "*batch"] | None = None
     pmf: Float[Array, "*batch n"] | None = hidden(default=None)
     labels: Labels | None = static(hidden=True, default=None)
     names: Labels | None = static(hidden=True, default=None)
@@ -101,6 +103,11 @@ class Selection(Result):
             numbers += (
                 " Much of that error is in the densities' own probabilities; pass key and a "
                 "large n_draws."
+            )
+        if self.resolution:
+            numbers += (
+                f"\nThe values were taken as rounded to the nearest {float(self.resolution):.4g}, "
+                "and the hypotheses likewise; resolution=0 takes them as exact."
             )
         return "\n".join([verdict, guarantee, numbers])
 

@@ -59,6 +59,7 @@ def select(
     key: Key | None = None,
     n_draws: int | None = None,
     max_work: float | None = None,
+    resolution: float | None = None,
 ) -> Selection:
     """Select the distribution that is closest to the data, without assuming that any is true.
 
@@ -86,6 +87,8 @@ def select(
         n_draws: How many draws estimate each density's own probabilities. Giving it asks for draws
             even where there is a CDF. The default is about `8m`, from 16,384 to 1,048,576.
         max_work: For densities, as in `scheffe_table`.
+        resolution: The step to which single measurements were rounded, or 0. By default it is read
+            off the values. Distances are then between the rounded distributions.
 
     Returns:
         The winner, and a lower bound on every hypothesis's distance from the truth.
@@ -111,8 +114,8 @@ def select(
         )
     epsilon = None if epsilon is None else read_epsilon(epsilon)
     delta = number("delta", delta, at_least=1e-30, below=1)
-    drawing = {"key": key, "n_draws": n_draws, "max_work": max_work}
-    problem = read_problem(data, hypotheses, "few" if is_tournament else "leaders", **drawing)
+    options = {"key": key, "n_draws": n_draws, "max_work": max_work, "resolution": resolution}
+    problem = read_problem(data, hypotheses, "few" if is_tournament else "leaders", **options)
     epsilon = epsilon if is_tournament else None
     stack, frequencies = problem.stack, problem.frequencies
     errors: tuple[Numeric, Numeric] = np.inf, 0.0
@@ -124,7 +127,7 @@ def select(
         decision = _by_sifting(stack, frequencies)
     numbers = jax.tree.map(as_float, (problem.k, delta, epsilon, *errors))
     result = _with_guarantee(decision, problem.sizes, problem.valid, *numbers)
-    result = jax.tree.map(problem.unpad, result)
+    result = jax.tree.map(problem.unpad, replace(result, resolution=problem.resolution))
     if problem.table is not None:
         pmf = as_float(xp.asarray(problem.table, like=result.index)[result.index])
         result = replace(result, pmf=poison(pmf, result.valid))

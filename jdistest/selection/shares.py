@@ -4,6 +4,7 @@ A set needs only the order of two log densities at a point. Points are taken a b
 a block one row of the table at a time.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -23,7 +24,8 @@ from jdistest.core.execution import (
     stop_gradient,
     xp,
 )
-from jdistest.core.loops import map_blocks, sum_over
+from jdistest.core.lattice import Lattice
+from jdistest.core.loops import fold, map_blocks, sum_over
 from jdistest.core.numerics import as_float
 from jdistest.selection.densities import Model
 from jdistest.selection.measurements import Measurements
@@ -31,14 +33,16 @@ from jdistest.selection.measurements import Measurements
 TIE = 1e-9  # closer log densities are equal: one density written in two ways rounds differently
 BLOCK_POINTS, BLOCK_CELLS = 2**14, 2**22  # the same on every device, so that the draws are too
 LARGEST_LOG = 1e30
+NODES = (np.arange(8) - 3.5) / 8  # in steps from a rounded value, where densities are added up
 STREAM = 2**30  # far from the keys that a user splits off the same key to simulate data
 
 # Points (n, d) -> their log densities (k, n), and whether each point's are all numbers (n,).
 Evaluate = Callable[[AnyArray], tuple[AnyArray, AnyArray]]
 
-_rows = primitive(
-    lambda function, logs: np.stack(list(map(function, logs))),
-    lambda function, logs: map_blocks(jax.checkpoint(function), logs, logs.size),
+# A function of each hypothesis's index, stacked. It reads these ``logs``.
+map_hypotheses = primitive(
+    lambda function, logs: np.stack(list(map(function, range(len(logs))))),
+    lambda function, logs: map_blocks(jax.checkpoint(function), np.arange(len(logs)), logs.size),
 )
 _in_turn = primitive(
     lambda function, items: jax.tree.map(lambda *parts: xp.stack(parts), *map(function, items)),
@@ -77,6 +81,20 @@ def log_densities(models: Sequence[Model], points: AnyArray) -> tuple[AnyArray, 
     return logs, is_number.all(axis=0)
 
 
+def rounded(evaluate: Evaluate, lattice: Lattice, k: int) -> Evaluate:
+    """The densities of draws that are rounded, up to a common factor."""
+
+    def at(points: AnyArray) -> tuple[AnyArray, AnyArray]:
+        def add(total: tuple[AnyArray, AnyArray], node: AnyArray) -> tuple[AnyArray, AnyArray]:
+            logs, is_number = evaluate(centres + lattice.step * node)
+            return xp.logaddexp(total[0], logs), xp.logical_and(total[1], is_number)
+
+        centres, size = lattice.nearest(points), len(points)
+        return fold(add, (np.full((k, size), -np.inf), np.ones(size, bool)), NODES, like=centres)
+
+    return at
+
+
 def _for_sets(logs: AnyArray, temperature: Scalar | None) -> AnyArray:
     """Hard sets have no derivative, and soft ones need differences that are numbers."""
     if temperature is None:
@@ -89,11 +107,11 @@ def set_weights(logs: AnyArray, weights: AnyArray, temperature: Scalar | None) -
     """The weight ``(sets, k, k)`` in each set, from ``logs (k, sets, n)`` and ``(sets, n)``."""
     logs = _for_sets(logs, temperature)
 
-    def row(own: AnyArray) -> AnyArray:
-        inside = membership(own[None], logs, temperature).swapaxes(0, 1).astype(weights.dtype)
-        return matmul(inside, weights[:, :, None])[:, :, 0]
+    def row(index: AnyArray) -> AnyArray:
+        inside = membership(logs[index][None], logs, temperature).swapaxes(0, 1)
+        return matmul(inside.astype(weights.dtype), weights[:, :, None])[:, :, 0]
 
-    return _rows(row, logs).swapaxes(0, 1)
+    return map_hypotheses(row, logs).swapaxes(0, 1)
 
 
 def data_shares(
@@ -122,18 +140,22 @@ def data_shares(
 
 
 def drawn_masses(
-    models: Sequence[Model], key: jax.Array, n_draws: int, d: int, temperature: Scalar | None
+    models: Sequence[Model],
+    evaluate: Evaluate,
+    key: jax.Array,
+    n_draws: int,
+    temperature: Scalar | None,
 ) -> tuple[AnyArray, AnyArray, AnyArray]:
     """``h_i(A_ij)`` and ``h_j(A_ij)`` from each hypothesis's draws, and whether all were sound.
 
     Every hypothesis draws with the same keys, so its masses do not depend on its place in the list.
     """
-    n_blocks, width = _blocks(n_draws, _block_points(1, d))
+    n_blocks, width = _blocks(n_draws, _block_points(1, math.prod(models[0].shape)))
 
     def block(index: AnyArray, number: AnyArray) -> list[AnyArray]:
         seed = jax.random.fold_in(key, STREAM + number)
         points = _one_of(index, [partial(model.draw, seed, width) for model in models])
-        logs, is_number = log_densities(models, stop_gradient(points))
+        logs, is_number = evaluate(stop_gradient(points))
         used = number * width + np.arange(width) < n_draws
         return _tally(logs, is_number, index, used, temperature)
 

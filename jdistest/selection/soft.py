@@ -54,7 +54,7 @@ def soft_select(
     The nearest equivalent is `scipy.special.softmax` of the scores.
 
     Args:
-        data: As in `select`.
+        data: As in `select`, but measurements are taken as exact.
         hypotheses: As in `select`.
         temperature: `T`. Values from 0.03 to 0.1 usually give useful gradients.
         log: Return the logarithms of the weights, which are exact however small.
@@ -76,7 +76,7 @@ def soft_select(
     """
     temperature = number("temperature", temperature, at_least=1e-30)
     if has_densities(hypotheses):
-        problem = density_problem(data, hypotheses, key, n_draws, max_work, temperature)
+        problem = density_problem(data, hypotheses, key, n_draws, max_work, 0, temperature)
         own = cast(Masses, problem.stack).own
         return problem.unpad(_by_masses(own, problem.frequencies, problem.valid, temperature, log))
     coded, table, _ = read_labelled(data, hypotheses, fractional=True)

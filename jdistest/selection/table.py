@@ -1,6 +1,5 @@
 """The masses of every ordered pair's Scheffé set."""
 
-import math
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -14,20 +13,11 @@ from jdistest.core.data import Data, Labels
 from jdistest.core.entry import entry_point
 from jdistest.core.execution import AnyArray, dispatch, is_plain_cpu_call, on_accelerator, static
 from jdistest.core.loops import map_blocks
-from jdistest.core.numerics import float_dtype
 from jdistest.core.points import Points
 from jdistest.core.results import Result
 from jdistest.core.threads import map_row_blocks
-from jdistest.selection.limits import require_table_memory, require_time
 from jdistest.selection.masses import masked_sums, row_cells
-from jdistest.selection.problem import (
-    Hypotheses,
-    Problem,
-    density_problem,
-    has_densities,
-    labelled_problem,
-    read_labelled,
-)
+from jdistest.selection.problem import Hypotheses, Problem, read_problem
 from jdistest.selection.stack import NO_MASS, Masses, Stack, has_ties
 from jdistest.selection.sums import sum_pairs, sum_symbols
 
@@ -82,6 +72,7 @@ def scheffe_table(
     key: Key | None = None,
     n_draws: int | None = None,
     max_work: float | None = None,
+    resolution: float | None = None,
 ) -> ScheffeTable:
     """The probabilities of `A_ij = {x : h_i(x) > h_j(x)}` for every ordered pair of hypotheses.
 
@@ -95,6 +86,7 @@ def scheffe_table(
         n_draws: For densities, as in `select`.
         max_work: Refuse a call that needs more comparisons than this for one data set. The
             default is about a minute's work, and `math.inf` lifts the limit.
+        resolution: For densities, as in `select`.
 
     Returns:
         Each set's probability under both hypotheses, and its share of the data.
@@ -107,16 +99,8 @@ def scheffe_table(
         >>> float(table.own[0, 1]), float(table.rival[0, 1]), float(table.empirical[0, 1])
         (0.75, 0.5, 0.75)
     """
-    if has_densities(hypotheses):
-        problem = density_problem(data, hypotheses, key, n_draws, max_work)
-    else:
-        coded, table, names = read_labelled(data, hypotheses)
-        advice = "call select, which needs no table"
-        require_table_memory(
-            len(table), math.prod(coded.batch_shape), float_dtype().itemsize, advice
-        )
-        require_time(len(table), table.shape[1], max_work, advice)
-        problem = labelled_problem(coded, table, names, rows="all")
+    options = {"key": key, "n_draws": n_draws, "max_work": max_work, "resolution": resolution}
+    problem = read_problem(data, hypotheses, "all", **options)
     arrays = problem.stack, problem.frequencies, problem.valid
     own, rival, empirical = _tables(*arrays, _symbols_that_matter(problem))
     own, rival = map(problem.unpad_pairs, (own, rival))

@@ -10,7 +10,12 @@ from matplotlib.figure import Figure
 from scipy import special, stats
 
 import jdistest as jd
-from jdistest.goodness_of_fit.transform import find_step, read_measurements, transform
+from jdistest.goodness_of_fit.transform import (
+    find_step,
+    read_measurements,
+    read_reference,
+    transform,
+)
 from jdistest.plots.measurements import histogram
 from jdistest.testing import assert_distribution
 from tests.reference import identity as plain
@@ -51,12 +56,15 @@ def test_mean_power_is_above_the_classical_tests(rng):
         (stats.norm(), np.round),
         (stats.expon(), lambda x: x.round(1)),  # 0.0 is at the edge of the support
         (stats.norm(170, 10), lambda x: np.float32(2.5 * np.round(x / 2.5))),
+        (stats.norm(0, 2), lambda x: np.round(x + 20.03, 1) - 20.03),
+        (stats.norm(3, 0.5), lambda x: 0.45359237 * np.round(x / 0.45359237)),
+        (stats.norm(20, 2), lambda x: np.where(np.arange(200) < 3, (4 * x).round() / 4, x.round())),
     ],
 )
 def test_the_level_holds_however_values_were_recorded(rng, reference, recorded):
     samples = recorded(reference.rvs(SHAPE, random_state=rng))
     assert 0.01 < rate(samples, reference) < 0.09
-    step = float(find_step(read_measurements(samples.ravel())))
+    step = float(find_step(read_measurements(samples.ravel()).sorted()))
     assert_distribution(samples, reference, false_alarm=0.05, resolution=step)
 
 
@@ -66,13 +74,19 @@ def test_rounding_is_reported_and_can_be_overruled(rng):
     assert rounded.resolution == 1 and "rounded to the nearest 1;" in said(rounded)
     assert jd.identity_test(sample, NORMAL, **QUICK).resolution == 0
     assert jd.identity_test(sample.round(), NORMAL, resolution=0, **QUICK).at_floor()
-    thirds = np.round(3 * sample) / 3
-    assert "Values that repeat another" in said(jd.identity_test(thirds, NORMAL, **QUICK))
-    assert not jd.identity_test(thirds, NORMAL, resolution=1 / 3, **QUICK).rejects()
+    reused = rng.choice(sample[:9], 200)
+    assert "Values that repeat another" in said(jd.identity_test(reused, NORMAL, **QUICK))
     with pytest.raises(ValueError, match=r"resolution=1 if they were rounded.*resolution=0"):
         jd.identity_test(rng.integers(2, size=200), stats.uniform(), **QUICK)
     with pytest.raises(AssertionError, match=r"pass resolution=0\.1\."):
         assert_distribution(rng.normal(size=5000).round(1), NORMAL)
+
+
+def test_rounded_values_give_one_answer_in_any_order_units_and_type(rng):
+    sample = rng.normal(20.2, 1, 200).round()
+    forms = [(sample, 20, 1), (sample[::-1], 20, 1), (np.float32(0.3 * sample - 7), -1, 0.3)]
+    pvalues = {float(jd.identity_test(x, stats.norm(*law), **QUICK).pvalue) for x, *law in forms}
+    assert len(pvalues) == 1
 
 
 def test_the_result_says_where_in_the_datas_units(rng):
@@ -111,7 +125,8 @@ def test_jax_distributions_are_transformed_under_jit(rng, library):
     @jax.jit
     def levels(sample, rate):
         data = read_measurements(sample)
-        found = transform(data, gamma(2.0, rate), find_step(data), jax.random.key(0))
+        law = read_reference(gamma(2.0, rate), data)
+        found = transform(data, law, find_step(data.sorted()), jax.random.key(0))
         return found.below, found.valid
 
     sample = np.float32(rng.gamma(2, 1 / 3, (2, 50)))

@@ -187,6 +187,35 @@ def test_the_rules_follow_their_definitions(rng):
     assert len(set(outcomes[:, 3, 4])) == 3
 
 
+@pytest.mark.parametrize("options", [{}, FEW], ids=["cdfs", "draws"])
+@pytest.mark.parametrize(("unit", "origin"), [(1, 0), (0.45359237, -3.3)])
+def test_rounded_data_meet_rounded_hypotheses(options, unit, origin, rng):
+    laws = [stats.expon(origin, unit), stats.gamma(0.6, origin, unit), stats.norm(origin, unit)]
+    counts = np.bincount(rng.exponential(size=2000).round().astype(int) + 9, minlength=30)
+    values = origin + unit * np.arange(-9, 21)
+    table = np.array([law.cdf(values + unit / 2) - law.cdf(values - unit / 2) for law in laws])
+    wanted, x = jd.scheffe_table(jd.Counts(counts), table), np.repeat(values, counts)
+    for data in (x, dict(zip(values, counts, strict=True))):
+        found = jd.scheffe_table(data, laws, **options)
+        np.testing.assert_allclose(found.empirical, wanted.empirical, atol=2e-3)
+        np.testing.assert_allclose(found.own, wanted.own, atol=NOISE if options else 1e-3)
+        np.testing.assert_allclose(found.rival, wanted.rival, atol=NOISE if options else 1e-3)
+    found = jd.select(x, laws, **options)
+    assert (found.index, found.lower_bound) == (0, 0)
+    assert f"rounded to the nearest {unit:.4g}," in said(found)
+    assert jd.select(x, laws, resolution=0, **options).lower_bound > 0
+    assert jd.choose(x, laws[1], laws[0], epsilon=0.02, **options).index == 1
+
+
+@pytest.mark.parametrize("laws", [PAIR, [normal(0.0), normal(1.0)]], ids=["cdfs", "draws"])
+def test_traced_data_are_rounded_alike(laws, rng):
+    x = np.float32([rng.normal(size=60).round(), rng.normal(size=60)])
+    select = partial(jd.select, hypotheses=laws, **{} if laws is PAIR else FEW)
+    found = jax.jit(jax.vmap(select))(x)
+    assert found.resolution.tolist() == [1, 0]
+    np.testing.assert_allclose(found.score, [select(row).score for row in x], atol=1e-4)
+
+
 def test_outliers_do_not_hide_the_truth(rng):
     x = rng.gamma(2, size=(200, 1000))
     x[:, :20] = rng.uniform(-5, 50, (200, 20))
@@ -314,6 +343,9 @@ def test_bad_input_is_named(data, hypotheses, message):
 
 
 def test_what_cannot_be_done_is_refused():
+    for data, laws in [(np.ones((5, 2)), PLANES), ([0, 1], np.eye(2))]:
+        with pytest.raises(ValueError, match="single measurements"):
+            jd.select(data, laws, resolution=1, key=0)
     with pytest.raises(ValueError, match="key is required"):
         jd.select(np.ones((5, 2)), PLANES)
     with pytest.raises(ValueError, match="SciPy's, which JAX cannot trace"):

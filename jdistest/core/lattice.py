@@ -1,0 +1,147 @@
+"""The lattice that measurements were rounded to, whatever its step and origin.
+
+Converting the units or subtracting a mean leaves no round numbers, so the step is read off the
+commonest values. It is the coarsest that nearly all of their draws fit, better than chance would
+have it. A few values may be off the lattice, and all may be a little off, as after a cast to
+float32 or a second rounding.
+"""
+
+from functools import reduce
+from operator import or_
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float
+
+from jdistest.core.checks import number
+from jdistest.core.execution import AnyArray, primitive, xp
+from jdistest.core.loops import map_blocks
+from jdistest.core.numerics import deviance
+from jdistest.core.sorting import run_lengths, take_along
+
+N_PROBES = 24  # distinct values that are looked at
+PARTS = np.arange(1.0, 65)  # steps that the distance between two of them may be
+TOLERANCES = (1e-7, 1e-5, 1e-3, 0.03, 0.12, 0.25)  # in steps
+EXACT = 1e-3  # the greatest that needs no ties; a steady trend would fit the others
+FURTHEST = 2**16  # steps, within which floats tell a fit from a miss
+LEAST_SHARE = 0.8  # of the draws, for the lattice to be theirs
+# The log odds against any lattice. Exact measurements do not tie, so ties lower them.
+DOUBT, DOUBT_WITH_TIES = 12.0, 5.0
+FINEST = 1e-5  # of the interquartile range; closer values are equal but for their last bits
+BLOCK = 32  # data sets whose candidates stay in a CPU's cache
+
+_greatest = primitive(
+    lambda values, count: np.argpartition(values, -count)[..., -count:],
+    lambda values, count: jax.lax.top_k(values, count)[1],
+)
+_in_blocks = primitive(
+    lambda function, *arrays: np.concatenate(
+        [function(*(x[k : k + BLOCK] for x in arrays)) for k in range(0, len(arrays[0]), BLOCK)]
+    ),
+    lambda function, *arrays: map_blocks(
+        lambda row: function(*(x[None] for x in row))[0], arrays, N_PROBES * len(PARTS)
+    ),
+)
+
+
+class Lattice(NamedTuple):
+    step: Float[AnyArray, "..."]  # 0 if the values are exact
+    origin: Float[AnyArray, "..."]  # one of its points
+
+    def nearest(self, values: AnyArray) -> AnyArray:
+        return self.origin + self.step * xp.round((values - self.origin) / self.step)
+
+
+def find_lattice(
+    ascending: Float[AnyArray, "... m"],
+    counts: Float[AnyArray, "... m"] | None = None,
+    resolution: float | None = None,
+) -> Lattice:
+    """Of each sorted sample, or of distinct values with ``counts``. A ``resolution`` is the step.
+
+    >>> pounds = np.array([139, 140, 140, 142, 143, 143, 147])
+    >>> round(float(find_lattice(0.45359237 * pounds).step), 6)
+    0.453592
+    """
+    *batch, size = ascending.shape
+    if resolution is not None:
+        step = number("resolution", resolution, at_least=0, static=True)
+        return Lattice(np.full(batch, step), ascending[..., size // 2])
+    ascending = ascending.astype(float).reshape(-1, size)
+    lower, middle, upper = (ascending[:, k * size // 4, None] for k in (1, 2, 3))
+    finest = FINEST * (upper - lower)
+    with np.errstate(all="ignore"):
+        has_ties = (xp.diff(ascending) == 0 if counts is None else counts > 1).any(axis=-1)
+        if counts is None:
+            merged = xp.where(finest > 0, xp.round((ascending - middle) / finest), ascending)
+            counts = run_lengths(merged)
+        counts = counts.astype(float).reshape(-1, size)
+        # Of values that are equally common, the middle ones lie closest together.
+        priority = xp.where(counts > 0, counts - abs(np.linspace(-0.5, 0.5, size))[None], -1)
+        places = xp.sort(_greatest(priority, min(size, N_PROBES)))
+        values, counts = take_along(ascending, places), take_along(counts, places)
+        step = _in_blocks(_step, values, counts, has_ties.reshape(-1))
+    origin = take_along(values, counts.argmax(axis=1, keepdims=True))
+    return Lattice(xp.where(step > finest[:, 0], step, 0).reshape(batch), origin.reshape(batch))
+
+
+def _step(values: Float[AnyArray, "sets n"], counts: Float[AnyArray, "sets n"], has_ties: Bool[AnyArray, "sets"]) -> AnyArray:
+    """It divides the distance between two common values: far apart, which pins it down if they
+    are a little off, or close together, which finds it if it is fine."""
+    apart, weight = values[:, None] - values[..., None], (counts[:, None] * counts[..., None]) ** 2
+    is_pair = (apart > 0) & (weight > 0)
+    merit = xp.where(is_pair[:, None], xp.stack([weight * apart, weight / apart], axis=1), 0)
+    pairs = merit.reshape(len(values), 2, -1).argmax(axis=2)
+    origins = take_along(values, pairs // values.shape[1])
+    spans = take_along(apart.reshape(len(values), -1), pairs)
+    positions = (values.T[..., None] - origins[None]) / spans[None]
+    gaps = xp.where(is_pair, apart, np.inf).min(axis=1).T[..., None] / spans[None]
+    fits = _fits(positions, gaps, counts.T[..., None], has_ties[:, None, None])
+    coarsest = xp.where(fits, spans[..., None] / PARTS[None, None], 0).max(axis=(1, 2))
+
+    # Two values fit any step, and one shows none, unless it is a whole number.
+    n_distinct, is_whole = (counts > 0).sum(axis=1), (values % 1 == 0).all(axis=1)
+    few = xp.where(n_distinct > 1, spans[:, 0], is_whole.astype(float))
+    return xp.where(n_distinct > 2, coarsest, xp.where(has_ties, few, 0))
+
+
+def _fits(
+    positions: Float[AnyArray, "n sets pairs"],
+    gaps: Float[AnyArray, "n sets pairs"],
+    counts: Float[AnyArray, "n sets 1"],
+    has_ties: Bool[AnyArray, "sets 1 1"],
+) -> Bool[AnyArray, "sets pairs parts"]:
+    """Whether the values fit the lattice that cuts 0 to 1 into so many parts. Each has its gap to
+    the one before. Those at 0 and 1 fit by design, and so do not count."""
+    parts, counts = PARTS[None, None, None], counts[..., None]
+    in_steps = positions[..., None] * parts
+    nearest = xp.round(in_steps)
+    errors = xp.where(abs(in_steps) < FURTHEST, in_steps - nearest, 0.5)
+    # If all values are a little off, so are those two, and a line through all fits better.
+    shares = counts / counts.sum(axis=0, keepdims=True)
+    centred = positions[..., None] - (shares * positions[..., None]).sum(axis=0, keepdims=True)
+    slopes = shares * centred / (shares * centred**2).sum(axis=0, keepdims=True)
+    line = sum(x * (w * errors).sum(axis=0, keepdims=True) for x, w in [(1, shares), (centred, slopes)])
+    exact, loose, room = abs(errors), abs(errors - line), gaps[..., None] * parts / 2
+    is_end, weights = (nearest == 0) | (nearest == parts), counts.astype(np.float32)
+    # Finer lattices are more, and so each needs more evidence.
+    needed = xp.where(has_ties, DOUBT_WITH_TIES, DOUBT) + 2 * np.log(parts[0])
+
+    def fit_within(tolerance: float) -> AnyArray:
+        is_near = (exact if tolerance <= EXACT else loose) <= tolerance
+        is_tried = (counts > 0) & ~(is_end & is_near)
+        is_on = is_tried & is_near
+        draws, draws_on = ((weights * x.astype(np.float32)).sum(axis=0) for x in (is_tried, is_on))
+        tried, hits = (
+            x.sum(axis=0, dtype=np.int8).astype(float)
+            for x in (is_tried, is_on & (room > tolerance))
+        )
+        # Chernoff's bound on so many hits by chance.
+        expected = xp.maximum(tried, 1) * 2 * tolerance
+        excess = xp.maximum(hits - expected, 0)
+        evidence = deviance(excess, expected) + deviance(-excess, xp.maximum(tried, 1) - expected)
+        is_allowed = has_ties | (tolerance <= EXACT)
+        return (draws_on >= LEAST_SHARE * draws) & (evidence > needed) & is_allowed
+
+    return reduce(or_, map(fit_within, TOLERANCES))
