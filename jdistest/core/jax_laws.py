@@ -40,7 +40,7 @@ def is_discrete(law: Any) -> AnyArray | bool:
     if not is_jax_law(law):
         return False
     drawn = _trial_draws(law)
-    is_whole = xp.all(drawn == xp.round(drawn)) & xp.any(abs(drawn) < LARGEST_WHOLE)
+    is_whole = xp.all(drawn == xp.round(drawn)) & xp.any(xp.abs(drawn) < LARGEST_WHOLE)
     return is_whole if is_traced(is_whole) else bool(is_whole)
 
 

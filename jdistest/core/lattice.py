@@ -86,7 +86,11 @@ def find_lattice(
     return Lattice(xp.where(step > finest[:, 0], step, 0).reshape(batch), origin.reshape(batch))
 
 
-def _step(values: Float[AnyArray, "sets n"], counts: Float[AnyArray, "sets n"], has_ties: Bool[AnyArray, "sets"]) -> AnyArray:
+def _step(
+    values: Float[AnyArray, "sets n"],
+    counts: Float[AnyArray, "sets n"],
+    has_ties: Bool[AnyArray, "sets"],
+) -> AnyArray:
     """It divides the distance between two common values: far apart, which pins it down if they
     are a little off, or close together, which finds it if it is fine."""
     apart, weight = values[:, None] - values[..., None], (counts[:, None] * counts[..., None]) ** 2
@@ -122,7 +126,9 @@ def _fits(
     shares = counts / counts.sum(axis=0, keepdims=True)
     centred = positions[..., None] - (shares * positions[..., None]).sum(axis=0, keepdims=True)
     slopes = shares * centred / (shares * centred**2).sum(axis=0, keepdims=True)
-    line = sum(x * (w * errors).sum(axis=0, keepdims=True) for x, w in [(1, shares), (centred, slopes)])
+    line = sum(
+        x * (w * errors).sum(axis=0, keepdims=True) for x, w in [(1, shares), (centred, slopes)]
+    )
     exact, loose, room = abs(errors), abs(errors - line), gaps[..., None] * parts / 2
     is_end, weights = (nearest == 0) | (nearest == parts), counts.astype(np.float32)
     # Finer lattices are more, and so each needs more evidence.

@@ -21,7 +21,7 @@ class Law(NamedTuple):
     upper: AnyArray
     shape: tuple[int, ...]  # of its parameters
     dtype: np.dtype  # of its probabilities
-    valid: Numeric  # False if it is traced, and turns out to be discrete
+    valid: AnyArray  # False if it is traced, and turns out to be discrete
 
     @property
     def is_shared(self) -> bool:

@@ -159,7 +159,9 @@ def _test(
         )
 
     observed = order.statistics(binned.observed, binned.expected)
-    evidence = search_batch(key, order.VIEWS, observed, null, n_resamples)
+    # Copies, since JAX remembers the precision at which it first met each NumPy array.
+    views = jax.tree.map(np.copy, order.VIEWS)
+    evidence = search_batch(key, views, observed, null, n_resamples)
     return identity_result(
         map_batch(by_departure, evidence, observed.shape[:-1], N_FINE),
         order.DEPARTURES,

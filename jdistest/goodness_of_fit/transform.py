@@ -119,7 +119,7 @@ def read_reference(reference: Any, data: Measurements) -> Law:
 def find_step(ascending: Measurements, resolution: float | None = None) -> AnyArray:
     """The step ``(...)`` to which each data set was rounded; 0 if only to its type."""
     step, origin = find_lattice(ascending.values, resolution=resolution)
-    spacing = float(jnp.finfo(ascending.precision).eps) * abs(origin)
+    spacing = float(jnp.finfo(ascending.precision).eps) * xp.abs(origin)
     return step if resolution is not None else xp.where(step > 2 * spacing, step, 0)
 
 

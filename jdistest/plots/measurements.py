@@ -57,7 +57,7 @@ def histogram(
             raise ValueError(
                 "reference has arrays of parameters; plot reference.cdf(data) instead."
             )
-        values, reference = law.wrapped(values), law
+        values, reference = np.asarray(law.wrapped(values)), law
     # The margin shows a tail that the data lack.
     edges = equal_bins(values, n_bins, step=step, fence=2, margin=1 / 6)
     below = _mass_below(reference, edges)

@@ -157,6 +157,7 @@ def density_problem(
         """The hypotheses' masses, the data's shares, and whether all could be evaluated."""
         evaluate: Evaluate = partial(log_densities, models)
         sound: AnyArray | np.bool_ = np.True_
+        masses: tuple[Any, ...]
         if not uses_cdfs:
             evaluate = rounded(evaluate, lattice, k) if lattice else evaluate
             own, rival, sound = drawn_masses(models, evaluate, as_key(key), count, temperature)

@@ -14,6 +14,7 @@ from scipy import stats
 from tensorflow_probability.substrates.jax import distributions as tfp
 
 import jdistest as jd
+from jdistest.core.jax_laws import listing
 from jdistest.testing import assert_distribution
 
 QUICK = {"key": 0, "n_resamples": 999}
@@ -92,8 +93,10 @@ def test_selection_among_angles_needs_no_key_and_no_particular_turn(rng):
 )
 def test_discrete_distributions_are_tested_as_labels_whatever_their_dtype(make, same, rng):
     law, sample = make(), same.rvs(500, random_state=rng).astype(np.float32)
-    found, wanted = (jd.identity_test(sample, each, **QUICK) for each in (law, same))
-    assert found.pvalue == pytest.approx(float(wanted.pvalue), abs=0.15)
+    values, mass = listing("law", law)
+    np.testing.assert_allclose(mass, same.pmf(values), rtol=1e-3)
+    assert same.pmf(values).sum() == pytest.approx(1, abs=1e-12)
+    assert jd.identity_test(sample, law, **QUICK).pvalue > 0.01
     assert_distribution(sample, law, false_alarm=0.01)
     assert jd.identity_test([*sample, -1], law, **QUICK).pvalue == 0
 
