@@ -1,7 +1,7 @@
 """How far apart are two distributions? One core gives the tolerant tests and ``tv_distance``."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple, cast
+from typing import Any, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +25,7 @@ from jdistest.core.results import (
     Result,
     contrast,
     explain,
+    hidden,
     names_at,
 )
 from jdistest.core.samplers import key_for
@@ -56,6 +57,8 @@ class TolerantResult(BoundResult):
     lower: jax.Array
     departure: jax.Array
     explanation: Explanation
+    upper: jax.Array = hidden()  # these two serve ``tv_distance``
+    plugin: jax.Array = hidden()
 
     def details(self) -> list[str]:
         bound = f", and with {1 - LEVEL:.0%} confidence at least {float(self.lower):.3g}"
@@ -67,6 +70,10 @@ class TolerantResult(BoundResult):
     def _entries(self) -> dict[str, Any]:
         return super()._entries() | {"departure": names_at(DEPARTURES, self.departure)}
 
+    def worded(self, method: str, hypothesis: str, **naming: Any) -> Self:
+        explanation = replace(self.explanation, **naming)
+        return replace(self, method=method, hypothesis=hypothesis, explanation=explanation)
+
 
 def tolerant_identity(
     coded: Coded, probabilities: AnyArray, *, tolerance: Scalar, key: jax.Array
@@ -75,7 +82,7 @@ def tolerant_identity(
     comparison, reference = against_reference(coded, probabilities)
     measured = measure(key, comparison, reference, as_float(tolerance), as_float(LEVEL))
     claim = f"the data come from a distribution within {_worded(tolerance)} of the reference"
-    return measured.as_test("Tolerant identity test", claim, labels=coded.labels)
+    return measured.worded("Tolerant identity test", claim, labels=coded.labels)
 
 
 def tolerant_closeness(
@@ -84,36 +91,12 @@ def tolerant_closeness(
     """Test that two samples come from distributions at most ``tolerance`` apart."""
     measured = measure(key, against_sample(pair), None, as_float(tolerance), as_float(LEVEL))
     claim = f"the two samples come from distributions within {_worded(tolerance)} of each other"
-    return measured.as_test("Tolerant closeness test", claim, labels=labels, novelty=NOVELTY)
+    return measured.worded("Tolerant closeness test", claim, labels=labels, novelty=NOVELTY)
 
 
 def _worded(tolerance: Scalar) -> str:
     is_known = isinstance(tolerance, float)
     return f"total variation distance {tolerance:g}" if is_known else "the tolerance"
-
-
-class Measured(NamedTuple):
-    valid: AnyArray
-    pvalue: jax.Array
-    departure: jax.Array
-    estimate: jax.Array
-    plugin: jax.Array
-    lower: jax.Array
-    upper: jax.Array
-    explanation: Explanation
-
-    def as_test(self, method: str, hypothesis: str, **naming: Any) -> TolerantResult:
-        return TolerantResult(
-            valid=self.valid,
-            statistic=self.estimate,
-            pvalue=self.pvalue,
-            lower=self.lower,
-            departure=self.departure,
-            explanation=replace(self.explanation, **naming),
-            calibration="conservative",
-            method=method,
-            hypothesis=hypothesis,
-        )
 
 
 @dispatch(small=lambda _, data, known, *__: max(data.codes.size, np.size(known)) <= SMALL)
@@ -123,14 +106,14 @@ def measure(
     reference: AnyArray | None,
     tolerance: AnyArray,
     risk: AnyArray,
-) -> Measured:
+) -> TolerantResult:
     """The p-value of TV ≤ ``tolerance``, an estimate, and bounds that each fail with ``risk``.
 
     Without a reference the comparison has two samples.
     """
     reference, tolerance, risk = jax.lax.stop_gradient((reference, tolerance, risk))
 
-    def one(comparison: Comparison) -> Measured:
+    def one(comparison: Comparison) -> TolerantResult:
         known = None if reference is None else Known.of(comparison, reference)
         draws = comparison.counts.sum(axis=1).astype(float)
         # With the same bits for all data, a fixed key would favour the same values every time.
@@ -167,12 +150,13 @@ def measure(
             upper = jnp.minimum(upper, repeats.upper_bound(log_values[-1], risk))
         upper = jnp.clip(upper, 0, 1)
         lower = jnp.clip(lower, 0, upper)
-        return Measured(
+        return TolerantResult(
+            calibration="conservative",
             valid=comparison.valid,
             # The least positive number stands for a p-value that underflows.
             pvalue=jnp.clip(pvalue, jnp.finfo(pvalue.dtype).tiny, 1),
             departure=jnp.asarray(KIND_OF_BET)[e_value.plainest_winner(tolerance, risk)],
-            estimate=jnp.clip(estimate, lower, upper),
+            statistic=jnp.clip(estimate, lower, upper),
             plugin=plugin,
             lower=lower,
             upper=upper,
@@ -285,7 +269,7 @@ def tv_distance(
     measured = measure(as_key(key), comparison, known, as_float(TYPICAL_DISTANCE), risk)
     return DistanceResult(
         valid=measured.valid,
-        estimate=measured.estimate,
+        estimate=measured.statistic,
         lower=measured.lower,
         upper=xp.minimum(to_numpy(measured.upper) + tail, 1) if tail else measured.upper,
         plugin=measured.plugin,

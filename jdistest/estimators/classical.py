@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from jdistest.core.execution import AnyArray, xp
+from jdistest.core.execution import AnyArray, matmul, xp
 from jdistest.estimators.fingerprint import FrequencyCounts
 from jdistest.estimators.unseen_prior import DEPTH, DIGAMMA, TIMES, exponential_nodes
 
@@ -77,10 +77,9 @@ def wu_yang_entropy(table: FrequencyCounts, domain_size: int) -> AnyArray:
     def common(count: AnyArray) -> AnyArray:
         return xp.where(count > degree, count * xp.log(draws[..., None] / count) + 0.5, 0)
 
+    logarithm = xp.log(draws / reach)
     total = table.total(common) + (float(domain_size) - table.seen) * float(weights[0])
-    total += _dot(rare, weights[1:]) + _dot(rare, np.arange(1.0, degree + 1)) * xp.log(
-        draws / reach
-    )
+    total += matmul(rare, weights[1:]) + matmul(rare, np.arange(1.0, degree + 1)) * logarithm
     return total / draws
 
 
@@ -129,7 +128,3 @@ def _chebyshev(constant: AnyArray, low: AnyArray | float, high: float) -> AnyArr
     while len(rows) < constant.shape[-1]:
         rows.append(2 * times_argument(rows[-1]) - rows[-2])
     return xp.stack(rows)
-
-
-def _dot(rare: AnyArray, weights: np.ndarray) -> AnyArray:
-    return (rare * np.broadcast_to(weights, rare.shape)).sum(axis=-1)

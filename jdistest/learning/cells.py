@@ -18,10 +18,6 @@ class Frequencies(NamedTuple):
     def where(self, keep: np.ndarray) -> "Frequencies":
         return Frequencies(self.values[keep], self.counts[keep], self.minimum)
 
-    def from_one(self) -> "Frequencies":
-        """The values, moved so that their minimum becomes 1."""
-        return Frequencies(self.values - (self.minimum - 1), self.counts)
-
 
 class Bulk(NamedTuple):
     """The moments of the values that are not far from the median."""
@@ -63,8 +59,6 @@ def positive_part(table: Frequencies) -> Frequencies:
 def find_edges(table: Frequencies) -> np.ndarray:
     """Increasing whole numbers from the minimum to beyond the largest value; more draws give finer
     cells."""
-    if table.minimum:
-        return np.unique(find_edges(table.from_one())[1:] + (table.minimum - 1))
     resolution = min(np.cbrt(positive_part(table).counts.sum()), 30)
     step = min(2.5 / resolution, WIDEST_STEP)
     edges = _edges(table, step)
@@ -74,13 +68,14 @@ def find_edges(table: Frequencies) -> np.ndarray:
 
 def fine_edges(table: Frequencies) -> np.ndarray:
     """Edges that resolve the spread of the values, and a tail far beyond the largest."""
-    if table.minimum:
-        return np.unique(fine_edges(table.from_one())[1:] + (table.minimum - 1))
     return _edges(table, FINE_STEP, FINE_REACH)
 
 
 def _edges(table: Frequencies, step: float, reach: float = 1) -> np.ndarray:
-    """Even steps in ``asinh((x - median) / spread) + log(1 + x)``."""
+    """Even steps in ``asinh((x - median) / spread) + log(1 + x)``, as if any minimum were 1."""
+    if table.minimum:
+        moved = Frequencies(table.values - (table.minimum - 1), table.counts)
+        return np.unique(_edges(moved, step, reach)[1:] + (table.minimum - 1))
     positive, end = positive_part(table), (float(table.values[-1]) * (1 + 1e-15) + 1) * reach
     median, spread = _median_and_spread(positive.values.astype(float), positive.counts)
     spread, step = max(spread, 1), step / OVERSAMPLING

@@ -1,6 +1,7 @@
 """What ``fit_counts`` returns."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -8,10 +9,9 @@ import jax
 import numpy as np
 
 from jdistest.core.checks import numeric
-from jdistest.core.execution import AnyArray, static
+from jdistest.core.execution import static
 from jdistest.core.numerics import as_float, pad
 from jdistest.core.results import LEVEL, Result, hidden, rejects
-from jdistest.learning.cells import Frequencies
 from jdistest.learning.families import families_from
 from jdistest.learning.grid_search import Found, Member
 
@@ -29,40 +29,19 @@ class Ranking(NamedTuple):
     inflations: np.ndarray
     distances: np.ndarray
 
+    @classmethod
+    def of(cls, found: list[Found], minimum: int) -> Self:
+        rows = [
+            (families_from(minimum).index(family), pad(np.array(given), 3, value=np.nan), zeros)
+            for family, given, zeros in (each.member for each in found)
+        ]
+        families, parameters, inflations = map(np.array, zip(*rows, strict=True))
+        return cls(families, parameters, inflations, np.array([each.distance for each in found]))
+
     def member(self, at: tuple[int, ...], place: int, minimum: int) -> Member:
         family, parameters, inflation, _ = (np.asarray(each)[at][place] for each in self)
         given = tuple(parameters[~np.isnan(parameters)].tolist())
         return Member(families_from(minimum)[family], given, float(inflation))
-
-
-def pack_ranking(found: list[Found], minimum: int) -> Ranking:
-    members = [each.member for each in found]
-    return Ranking(
-        np.array([families_from(minimum).index(member.family) for member in members]),
-        np.array([pad(np.array(member.parameters), 3, value=np.nan) for member in members]),
-        np.array([member.inflation for member in members]),
-        np.array([each.distance for each in found]),
-    )
-
-
-class OneFit(NamedTuple):
-    """One data set's part of a ``CountFit``."""
-
-    ranking: Ranking
-    outliers: Frequencies
-    pvalue: float
-    dispersion: int
-    draws: float
-    left_out: float
-    largest: int
-
-    def fits(self) -> bool:
-        """Too few draws for a p-value are no evidence."""
-        return bool(_fits(self.pvalue, self.outliers.counts.sum(), self.draws))
-
-
-def _fits(pvalue: AnyArray | float, strays: AnyArray, draws: AnyArray | float) -> AnyArray:
-    return ~rejects(np.asarray(pvalue), LEVEL) & (strays <= MOST_OUTLIERS * draws)
 
 
 class CountFit(Result):
@@ -92,30 +71,13 @@ class CountFit(Result):
     unexplained: np.ndarray = hidden()  # (..., 2, o): values over their counts, filled up with 0
 
     @classmethod
-    def of(cls, fits: list[OneFit], suggested: list[int], minimum: int, valid: AnyArray) -> Self:
-        def batched(*items: Any) -> np.ndarray:
-            return np.reshape(items, valid.shape + np.shape(items[0]))
-
-        width = max(len(fit.outliers.values) for fit in fits)
-
-        def padded(fit: OneFit) -> Any:
-            rows = np.stack([fit.outliers.values, fit.outliers.counts.astype(np.int64)])
-            return fit._replace(outliers=pad(rows, width))  # type: ignore[arg-type]
-
-        batch = jax.tree.map(batched, *map(padded, fits))
-        return cls(
-            distance=jax.device_put(as_float(batch.ranking.distances[..., 0])),
-            pvalue=jax.device_put(as_float(batch.pvalue)),
-            valid=jax.device_put(valid),
-            minimum=minimum,
-            left_out=batch.left_out.astype(np.int64),
-            better_minimum=batched(*suggested),
-            dispersion=batch.dispersion,
-            draws=batch.draws,
-            largest=batch.largest,
-            ranking=batch.ranking,
-            unexplained=batch.outliers,
-        )
+    def stacked(cls, fits: list[Self], shape: tuple[int, ...]) -> Self:
+        """The fits of single data sets, as a batch of this shape."""
+        width = max(fit.unexplained.shape[-1] for fit in fits)
+        padded = (replace(fit, unexplained=pad(fit.unexplained, width)) for fit in fits)
+        batch = jax.tree.map(lambda *rows: np.reshape(rows, shape + np.shape(rows[0])), *padded)
+        numbers = {"distance": as_float(batch.distance), "pvalue": as_float(batch.pvalue)}
+        return replace(batch, **jax.device_put(numbers | {"valid": batch.valid}))
 
     @property
     def suggested_minimum(self) -> Any:
@@ -152,7 +114,8 @@ class CountFit(Result):
     def fits(self) -> jax.Array:
         """False where there is evidence that even the winner is wrong, beyond a few outliers."""
         strays = np.asarray(self.unexplained)[..., 1, :].sum(axis=-1, dtype=float)
-        return jax.device_put(_fits(self.pvalue, strays, self.draws))
+        is_rejected = rejects(np.asarray(self.pvalue), LEVEL)  # never by NaN, from too few draws
+        return jax.device_put(~is_rejected & (strays <= MOST_OUTLIERS * self.draws))
 
     def probability(self, values: Any) -> np.ndarray:
         """The winner's probability of each value, in float64: ``(*batch, *values.shape)``."""

@@ -1,6 +1,7 @@
 """Fit the classical count distributions, and say which describes the data best."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -18,7 +19,7 @@ from jdistest.learning.cells import (
     make_cells,
     positive_part,
 )
-from jdistest.learning.count_fit import CountFit, OneFit, pack_ranking
+from jdistest.learning.count_fit import CountFit, Ranking
 from jdistest.learning.families import FAMILY_NAMES, Family, families_from
 from jdistest.learning.fit_tests import Misfit, misfit
 from jdistest.learning.grid_search import Found, Member, rank, refinements, settle
@@ -77,10 +78,11 @@ def fit_counts(
         "outside jit and vmap, with leading axes for many data sets.",
         (observed.symbols, observed.weights),
     )
-    tables = list(_tables(observed, least))
-    fits = [_fit_one(table, _chosen(names, least)) for table in tables]
-    suggested = [_better_minimum(*pair, names) for pair in zip(tables, fits, strict=True)]
-    return CountFit.of(fits, suggested, least, observed.valid)
+    fits = []
+    for table in _tables(observed, least):
+        fit = _fit_one(table, names)
+        fits.append(replace(fit, better_minimum=np.array(_better_minimum(table, fit, names))))
+    return CountFit.stacked(fits, observed.batch_shape)
 
 
 def _read_families(families: str | Iterable[str] | None, minimum: int) -> set[str]:
@@ -100,10 +102,6 @@ def _read_families(families: str | Iterable[str] | None, minimum: int) -> set[st
     return names
 
 
-def _chosen(names: set[str], minimum: int) -> list[Family]:
-    return [family for family in families_from(minimum) if family.name in names]
-
-
 def _tables(observed: Observed, minimum: int) -> Iterator[Frequencies]:
     advice = "counts must be whole numbers from 0 to 2**63 - 1, so remove or correct it"
     symbols = whole_symbols(observed, advice=advice)
@@ -117,7 +115,7 @@ def _tables(observed: Observed, minimum: int) -> Iterator[Frequencies]:
         yield Frequencies(values, counts.astype(float), minimum).where(counts > 0)
 
 
-def _fit_one(table: Frequencies, families: list[Family]) -> OneFit:
+def _fit_one(table: Frequencies, names: set[str]) -> CountFit:
     kept = table.where(table.values >= table.minimum)
     if not len(kept.values):
         raise ValueError(
@@ -130,25 +128,34 @@ def _fit_one(table: Frequencies, families: list[Family]) -> OneFit:
         strange = unexplained(member, kept, edges)
         return strange, misfit(member, kept.where(~strange), edges)
 
+    families = [family for family in families_from(table.minimum) if family.name in names]
     ranked = _rank_families(kept, edges, families, lambda member: check(member)[1])
-    strange, (pvalue, dispersion) = check(ranked[0].member)
-    ranking, largest = pack_ranking(ranked, table.minimum), kept.values[~strange].max(initial=0)
-    left_out = table.counts.sum() - draws
-    return OneFit(ranking, kept.where(strange), pvalue, dispersion, draws, left_out, largest)
+    strange, verdict = check(ranked[0].member)
+    return CountFit(
+        **verdict._asdict(),
+        distance=ranked[0].distance,
+        minimum=table.minimum,
+        left_out=(table.counts.sum() - draws).astype(np.int64),
+        better_minimum=np.array(0),
+        draws=draws,
+        largest=kept.values[~strange].max(initial=0),
+        ranking=Ranking.of(ranked, table.minimum),
+        unexplained=np.stack([kept.values, kept.counts.astype(np.int64)])[:, strange],
+    )
 
 
-def _better_minimum(table: Frequencies, fit: OneFit, names: set[str]) -> int:
+def _better_minimum(table: Frequencies, fit: CountFit, names: set[str]) -> int:
     """A cut-off from which a family fits where none did, or 0: the smallest value, or else the
     start of a power law that beats every other family."""
 
     def winner(minimum: int, names: set[str]) -> str | None:
         """The family that fits, if the cut-off removes enough of it to be the reason."""
-        cut = _fit_one(table._replace(minimum=minimum), _chosen(names, minimum))
+        cut = _fit_one(table._replace(minimum=minimum), names)
         family, parameters, _ = cut.ranking.member((), 0, minimum)
         removed = -cut.draws * family.log_tail(minimum, *np.array(parameters))
-        return family.name if cut.fits() and removed >= LEAST_REMOVED else None
+        return family.name if cut.fits and removed >= LEAST_REMOVED else None
 
-    if fit.fits():
+    if fit.fits:
         return 0
     smallest, from_here = int(table.values[0]), np.cumsum(table.counts[::-1])[::-1]
     plain = {name for name in names if not name.startswith("zero_inflated")}
