@@ -72,7 +72,7 @@ def _stage_cell(study: Study, settings: dict[str, Any]) -> Staged | Hosted:
     trial = Trial(study, draw, analyse, words, _key_words([str(study.seed)]))
     if not (callable(scenario) or callable(procedure) or procedure in ON_HOST):
         return trial.stage()
-    return place(trial)
+    return place(trial, is_own_scenario=callable(scenario))
 
 
 def _chosen(role: str, given: Any, settings: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

@@ -90,7 +90,7 @@ class Hosted:
                 yield None
 
 
-def place(trial: Trial) -> Staged | Hosted:
+def place(trial: Trial, *, is_own_scenario: bool) -> Staged | Hosted:
     """Compile a cell whose functions are both written with JAX, and loop over any other."""
     if (drawing := _drawing(trial)) is None:
         with _global_generator_kept(), _key_explained():
@@ -99,7 +99,7 @@ def place(trial: Trial) -> Staged | Hosted:
                     "the scenario draws from a generator of its own, so its replicates could not "
                     f"be repeated, resumed or shared between procedures. {USE_RNG}"
                 )
-    elif drawing.staged.dtypes and not is_numpy_code(trial.analyse):
+    elif drawing.staged.dtypes and not is_numpy_code(trial.analyse, is_fed_by_jax=is_own_scenario):
         return _traced(trial.analyse, trial.stage) or Hosted(trial, drawing)
     return Hosted(trial, drawing)
 

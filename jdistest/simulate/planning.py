@@ -20,7 +20,7 @@ from jdistest.core.results import Result, rejects
 from jdistest.simulate.outcomes import NUMBERS, is_test
 from jdistest.simulate.runner import measure, success_rate
 from jdistest.simulate.search import least_size
-from jdistest.simulate.source import is_numpy_code
+from jdistest.simulate.source import is_numpy_code, uses_jax
 from jdistest.simulate.study import MAX_REPLICATES, Search, Study
 
 Test = Callable[..., Any]
@@ -190,6 +190,7 @@ def _study(test: Test, alternative: Any, key: Key, level: float, n_replicates: i
     level = float(number("level", level, above=0, below=1))
     generate = _generator(alternative)
     takes = inspect.signature(test).parameters
+    is_fed_by_jax = callable(alternative) and uses_jax(alternative)
 
     def procedure(*data: Any, key: jax.Array) -> dict[str, Any]:
         random = {"key": key} if "key" in takes else {"rng": _rng(key)} if "rng" in takes else {}
@@ -208,7 +209,7 @@ def _study(test: Test, alternative: Any, key: Key, level: float, n_replicates: i
 
     return Study(
         scenario=lambda key, n_samples: generate(key, n_samples),
-        procedure=in_numpy if is_numpy_code(test) else procedure,
+        procedure=in_numpy if is_numpy_code(test, is_fed_by_jax=is_fed_by_jax) else procedure,
         replicates=whole("n_replicates", n_replicates, at_least=2, at_most=MAX_REPLICATES),
         seed=int.from_bytes(np.asarray(jax.random.key_data(as_key(key)), ">u4").tobytes()),
         level=level,

@@ -42,11 +42,11 @@ def uses_jax(function: Any) -> bool:
     return mentions(function, r"^'(jax\w* |at'$)")
 
 
-def is_numpy_code(function: Any) -> bool:
-    """Whether it uses NumPy or SciPy, and neither JAX nor this library. It may trace all the same,
-    as ``np.sum`` does, and would then compute in JAX's 32 bits."""
+def is_numpy_code(function: Any, *, is_fed_by_jax: bool) -> bool:
+    """Whether it uses neither JAX nor this library. With only operators and array methods, it is
+    like the user's code that feeds it. It may trace all the same, and would then get 32 bits."""
     is_ours = uses_jax(function) or mentions(function, "^'jdistest ")
-    return not is_ours and mentions(function, "^'(numpy|scipy) ")
+    return not is_ours and (not is_fed_by_jax or mentions(function, "^'(numpy|scipy) "))
 
 
 def reads(value: Any, parameter: str) -> bool:

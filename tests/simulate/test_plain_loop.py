@@ -77,6 +77,12 @@ def test_a_numpy_procedure_gets_numpy_arrays_from_a_jax_scenario(procedure, exac
     assert results["value"][0] == pytest.approx(exact, rel=2e-3)
 
 
+def test_a_built_in_scenario_hands_numpy_arrays_to_a_procedure_without_jax():
+    scenario = {"name": "family", "family": "poisson", "parameters": [5000], "samples": 200}
+    results = run(Study(scenario=scenario, procedure=lambda x: (x * x).sum() / 200, replicates=20))
+    assert results["value"][0] == pytest.approx(5000**2, rel=2e-3)
+
+
 def test_a_fixed_design_keeps_its_bits_and_no_replicate_can_change_it():
     def spread(x, y):
         x *= 2
@@ -107,8 +113,10 @@ def test_a_dict_from_a_numpy_scenario_keeps_its_order():
     assert run(study)["value"][0] > 4
 
 
-def test_power_runs_a_numpy_test_with_numpy():
-    found = jd.power(lambda x: mean_square(x) > 2e7, stats.poisson(5000), 200, key=0)
+@pytest.mark.parametrize("alternative", [stats.poisson(5000), {5000: 0.5, 5001: 0.5}])
+@pytest.mark.parametrize("statistic", [mean_square, lambda x: (x * x).sum() / len(x)])
+def test_power_runs_a_test_without_jax_in_numpy(alternative, statistic):
+    found = jd.power(lambda x: statistic(x) > 2e7, alternative, 200, key=0, n_replicates=20)
     assert found.estimate == 1
 
 
