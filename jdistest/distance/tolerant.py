@@ -269,7 +269,7 @@ def tv_distance(
     measured = measure(as_key(key), comparison, known, as_float(TYPICAL_DISTANCE), risk)
     return DistanceResult(
         valid=measured.valid,
-        estimate=measured.statistic,
+        estimate=jnp.asarray(measured.statistic),
         lower=measured.lower,
         upper=xp.minimum(to_numpy(measured.upper) + tail, 1) if tail else measured.upper,
         plugin=measured.plugin,

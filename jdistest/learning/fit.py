@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 
+import jax
 import numpy as np
 
 from jdistest.core.checks import one_of, require, require_concrete, whole
@@ -133,7 +134,7 @@ def _fit_one(table: Frequencies, names: set[str]) -> CountFit:
     strange, verdict = check(ranked[0].member)
     return CountFit(
         **verdict._asdict(),
-        distance=ranked[0].distance,
+        distance=jax.device_put(ranked[0].distance),
         minimum=table.minimum,
         left_out=(table.counts.sum() - draws).astype(np.int64),
         better_minimum=np.array(0),
