@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jdistest.core.checks import numeric
-from jdistest.core.execution import static
+from jdistest.core.execution import AnyArray, static
 from jdistest.core.numerics import as_float, pad
 from jdistest.core.results import LEVEL, Result, hidden, rejects
 from jdistest.learning.families import families_from
