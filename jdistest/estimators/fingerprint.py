@@ -81,8 +81,8 @@ def read_frequency_counts(
     if counts is None:
         are_draws = refuse_probabilities("data", symbols, ROUNDING)
         valid = are_draws & require_labels(observed, function).valid
-        symbols = symbols if symbols.dtype.kind in "biuf" else factorize(symbols)[1][0]
-        counts = _tally(symbols)
+        is_sortable = symbols.dtype.kind in "biuf" or not observed.is_known
+        counts = _tally(symbols if is_sortable else factorize(symbols)[1][0])
     times, n_symbols = _by_count(counts)
     return FrequencyCounts(times, n_symbols, valid)
 

@@ -71,3 +71,10 @@ def test_an_estimator_ignores_the_labels(function, draws, step, origin):
     for labels in [origin + step * draws, draws.astype(str), draws.astype("datetime64[D]")]:
         assert_same(function(labels), wanted)
     assert_same(function(np.stack([draws, draws[::-1]]))[1], wanted)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, jax.numpy.bfloat16])
+def test_traced_draws_of_a_narrow_dtype_are_all_counted(dtype):
+    draws = np.arange(3000) % 7
+    found = jax.jit(lambda draws: jd.support_size(draws).draws)(draws.astype(dtype))
+    assert found == 3000
