@@ -17,10 +17,12 @@ from jdistest.simulate.study import Study, function_name
 from jdistest.simulate.trial import RANDOM, Trial, keywords
 
 
-def stage_cell(study: Study, settings: dict[str, Any]) -> Staged | Hosted:
+def stage_cell(
+    study: Study, settings: dict[str, Any], shares_null: bool | None = None
+) -> Staged | Hosted:
     """Check and trace the cell that has these grid settings. Nothing is kept."""
     try:
-        return _stage_cell(study, settings)
+        return _stage_cell(study, settings, shares_null)
     except (ValueError, TypeError) as error:
         if study.has_functions:
             raise  # the traceback leads to the user's own code
@@ -32,7 +34,9 @@ def describe(settings: Mapping[str, Any]) -> str:
     return ", ".join(f"{name} = {value}" for name, value in settings.items())
 
 
-def _stage_cell(study: Study, settings: dict[str, Any]) -> Staged | Hosted:
+def _stage_cell(
+    study: Study, settings: dict[str, Any], shares_null: bool | None
+) -> Staged | Hosted:
     settings = dict(settings)
     scenario, for_scenario = _chosen("scenario", study.scenario, settings)
     procedure, for_procedure = _chosen("procedure", study.procedure, settings)
@@ -69,7 +73,7 @@ def _stage_cell(study: Study, settings: dict[str, Any]) -> Staged | Hosted:
     cell = [for_scenario, for_procedure]
     roots: list[list[Any]] = [["data", for_scenario], ["null", cell], ["analysis", cell]]
     words = np.stack([_key_words([str(study.seed), *root]) for root in roots])
-    trial = Trial(study, draw, analyse, words, _key_words([str(study.seed)]))
+    trial = Trial(study, draw, analyse, words, _key_words([str(study.seed)]), shares_null)
     if not (callable(scenario) or callable(procedure) or procedure in ON_HOST):
         return trial.stage()
     return place(trial, is_own_scenario=callable(scenario))

@@ -191,19 +191,24 @@ def _check_cells(study: Study, progress: Progress, fingerprint: bool) -> Checked
 
 
 def _replays(study: Study, out: Path) -> bool:
-    """Whether each row's first stored replicates come out again, up to rounding."""
+    """Whether each row's first stored replicates come out again, up to rounding. An earlier
+    release may have shared a null where this one does not, or the reverse."""
     for index, cell in enumerate(study.cells()):
         size = study.search.start if study.search else None
         tried = {study.search.over: size} if study.search else {}
         for stored, _ in islice(store.read_chunks(store.cell_folder(out, index, size)), 1):
-            stored = stored[:REPLAYED]
-            now = stage_cell(study, cell.settings | tried).compute(range(len(stored)))
-            if now.dtype.names != stored.dtype.names:
-                return False
-            old, new = (np.array(x[stored["valid"]].tolist(), float) for x in (stored, now))
-            if not np.allclose(new, old, rtol=1e-4, atol=1e-6):
+            stages = (stage_cell(study, cell.settings | tried, shares) for shares in (False, True))
+            if not any(_gives(staged, stored[:REPLAYED]) for staged in stages):
                 return False
     return True
+
+
+def _gives(staged: Staged | Hosted, stored: np.ndarray) -> bool:
+    if tuple(staged.dtypes) != stored.dtype.names:
+        return False
+    now = staged.compute(range(len(stored)))
+    old, new = (np.array(x[stored["valid"]].tolist(), float) for x in (stored, now))
+    return np.allclose(new, old, rtol=1e-4, atol=1e-6)
 
 
 def _rows(

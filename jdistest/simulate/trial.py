@@ -33,12 +33,12 @@ class Trial:
     analyse: Callable[..., Any]
     words: np.ndarray  # of each stream's key
     design_words: Any
-    shares_null: bool | None = None  # decided by the first trace
+    shares_null: bool | None  # if None, the first trace decides, and a loop shares none
 
     def __post_init__(self) -> None:
         self._takes = {DATA: keywords(self.draw), ANALYSIS: keywords(self.analyse)}
         self._names_shared_key = "shared_key" in self._takes[ANALYSIS]
-        self._design = _keys(self.design_words)
+        self._design, self._loop_shares = _keys(self.design_words), bool(self.shares_null)
 
     def stage(self) -> Staged:
         """Trace a replicate, with a null of its own or one for the whole cell."""
@@ -74,11 +74,14 @@ class Trial:
         return self.draw(**self._random(DATA, number, self._design))
 
     def analyse_on_host(self, number: int, data: Any) -> dict[str, Any]:
-        named = self._analyse(data, **self._random(ANALYSIS, number, self._streams[NULL]))
+        random = self._random(ANALYSIS, number, null := self._streams[NULL])
+        named = self._analyse(data, **random | ({"key": null} if self._loop_shares else {}))
         named = {
             k: to_numpy(v) if isinstance(v, PyTree | jax.Array) else v for k, v in named.items()
         }
-        found = outcomes_of(named, self.study, self._names_shared_key, like=None)
+        found = outcomes_of(
+            named, self.study, self._loop_shares or self._names_shared_key, like=None
+        )
         return {name: np.asarray(value)[()] for name, value in found.items()}
 
     def _analyse(self, data: Any, **offered: Any) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from jdistest.simulate import load, load_replicates, read_config, run, store
-from tests.simulate.parts import describe, shifted, small_study
+from tests.simulate.parts import describe, shifted, simulated_test, small_study
 
 VERSION_1 = Path(__file__).parent / "format_1"
 
@@ -161,6 +161,19 @@ def test_functions_whose_digest_cannot_be_compared_must_give_the_stored_replicat
         with pytest.raises(ValueError, match="other functions"):
             run(small_study(procedure=other), tmp_path)
     assert run(small_study(procedure=procedure), tmp_path) == results
+
+
+def test_a_numpy_scenario_that_shared_its_null_in_an_earlier_release_resumes(tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "shared_null", tmp_path / "study")
+    stored = load(folder)
+    (folder / "chunks/0001/0000000000.npz").unlink()
+    settings = {"procedure": simulated_test, "replicates": 20}
+    with pytest.raises(ValueError, match="other functions"):
+        run(small_study(scenario=lambda rng, shift: rng.random(1) / 2, **settings), folder)
+    study = small_study(scenario=lambda rng, shift: rng.random(1) + shift, **settings)
+    assert run(study, folder).rows[0] == stored.rows[0]
+    assert "reject:strict" in load_replicates(folder, 0).dtype.names
+    assert len(load_replicates(folder, 1)) == 20
 
 
 def test_any_flipped_bit_is_seen_or_harmless(tmp_path):
