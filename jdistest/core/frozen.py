@@ -36,8 +36,11 @@ def is_frozen(value: Any) -> bool:
 def is_family(value: Any) -> bool:
     """Whether ``value`` is a SciPy family without its parameters, such as ``stats.norm``. A
     histogram, or a user's class without shapes, is one distribution."""
-    is_scipys = type(value).__name__.endswith("_gen") and type(value).__module__.startswith("scipy")
-    return hasattr(value, "freeze") and bool(value.numargs or is_scipys)
+    return hasattr(value, "freeze") and bool(value.numargs or is_scipys(value))
+
+
+def is_scipys(family: Any) -> bool:
+    return type(family).__name__.endswith("_gen") and type(family).__module__.startswith("scipy")
 
 
 def require_frozen(name: str, value: Any) -> None:

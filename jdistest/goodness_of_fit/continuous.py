@@ -1,5 +1,6 @@
 """The identity test for measurements: the statistics of ``order`` on their integral transform."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -7,16 +8,18 @@ import jax
 import numpy as np
 
 from jdistest.core.categorical import alias_table
-from jdistest.core.checks import require
+from jdistest.core.checks import require, require_concrete
 from jdistest.core.data import Data, Observed
 from jdistest.core.domains import recode
 from jdistest.core.execution import AnyArray, dispatch, xp
+from jdistest.core.frozen import is_family
 from jdistest.core.laws import Law, is_circular
 from jdistest.core.loops import map_batch, map_rows
 from jdistest.core.numerics import as_float
 from jdistest.core.points import Column, Points
-from jdistest.core.results import Calibrated, Explanation, explain
-from jdistest.goodness_of_fit import order
+from jdistest.core.results import Calibration, Explanation, explain
+from jdistest.goodness_of_fit import fitted, order
+from jdistest.goodness_of_fit.likelihood import fit, read_family
 from jdistest.goodness_of_fit.nulls import dense_plan
 from jdistest.goodness_of_fit.result import (
     IMPOSSIBLE,
@@ -27,46 +30,62 @@ from jdistest.goodness_of_fit.result import (
     profile_of,
 )
 from jdistest.goodness_of_fit.transform import (
+    MANY,
     Levels,
     Measurements,
     find_step,
+    looks_fitted,
     read_measurements,
     read_reference,
     transform,
 )
-from jdistest.search.engine import Evidence, search_batch
-from jdistest.search.scale import Scale
 
 OUTSIDE = IMPOSSIBLE._replace(wording="the data have a value that the reference rules out")
-MANY = 16  # draws
 N_FINE = 2048  # cells on either side of the median, before those of the far tails
+TRACED = "SciPy's families are fitted in NumPy, so data cannot be traced; call this outside jit."
+FITTED = (
+    "The reference matches the data's own moments. If it was fitted to them, this p-value is too "
+    "large; pass the family itself, as in identity_test(data, stats.norm)."
+)
 ON_LEVELS = "The draws have references of their own, so ranges are of the values of their CDFs."
 
 
 def continuous_identity(
-    data: Data | Points, reference: Any, resolution: float | None, key: jax.Array, n_resamples: int
+    data: Data | Points,
+    reference: Any,
+    known: Mapping[str, float] | None,
+    resolution: float | None,
+    key: jax.Array,
+    n_resamples: int,
 ) -> IdentityResult:
     measured = read_measurements(data)
-    law, ascending = read_reference(reference, measured), measured.sorted()
+    ascending, size = measured.sorted(), measured.values.shape[-1]
+    step, ties, valid = read_rounding(ascending, resolution)
+    more: dict[str, Any] = {"resolution": as_float(step), "ties": as_float(ties)}
+    freedom, names = None, ()
+    if is_family(reference) or known is not None:
+        require_concrete(TRACED, measured.values)
+        family = read_family(reference, known)
+        found = fit(family, np.asarray(ascending.values), np.asarray(step))
+        reference, valid, names = found.frozen(), valid & found.has_settled, tuple(family.names)
+        freedom = fitted.freedom(found, size) if family.is_free.any() else None
+        more["fit"] = np.stack([high := as_float(found.params), as_float(found.params - high)], -1)
+
+    law = read_reference(reference, measured)
     if not isinstance(data, Points):
         _require_rows_of_draws(measured.values.shape, law)
-    step, ties, is_clear = read_rounding(ascending, resolution)
     if is_circular(law.source):
         measured = measured._replace(values=law.wrapped(measured.values))
         ascending = measured.sorted()
     levels = transform(ascending if law.is_shared else measured, law, step, key)
-    mass, size = as_float(np.diff(order.EDGES)), np.int64(measured.values.shape[-1])
     binned, column = profile(ascending.values if law.is_shared else None, levels)
-    result = _test(
-        key,
-        binned,
-        as_float(levels.is_impossible.sum(axis=-1)),
-        levels.valid & is_clear,
-        {"resolution": as_float(step), "ties": as_float(ties)},
-        order.Binned(mass, alias_table(mass), size, dense_plan(order.N_BINS, np.asarray(size))),
-        n_resamples,
-    )
-    return replace(result, column=column, note=ON_LEVELS * (not law.is_shared))
+    mass, plan = as_float(np.diff(order.EDGES)), dense_plan(order.N_BINS, np.asarray(size))
+    null = order.Binned(mass, alias_table(mass), np.int64(size), plan)
+    strays = as_float(levels.is_impossible.sum(axis=-1))
+    result = _test(key, binned, strays, levels.valid & valid, more, null, freedom, n_resamples)
+    note = ON_LEVELS if not law.is_shared else FITTED * (not names and looks_fitted(law, measured))
+    calibration: Calibration = "approximate" if freedom else "exact"
+    return replace(result, column=column, note=note, names=names, calibration=calibration)
 
 
 def _require_rows_of_draws(shape: tuple[int, ...], law: Law) -> None:
@@ -135,41 +154,27 @@ def _test(
     binned: Profile,
     strays: AnyArray,
     valid: AnyArray,
-    rounding: dict[str, AnyArray],
+    more: dict[str, AnyArray],
     null: order.Binned,
+    freedom: fitted.Freedom | None,
     n_resamples: int,
 ) -> IdentityResult:
     def no_symbols(strays: AnyArray) -> Explanation:
         return replace(explain(0 * strays[None], 0 * strays[None]), novel_draws=strays)
 
-    def by_departure(evidence: Evidence) -> Calibrated:
-        found = evidence.pvalues
-        leading = xp.where(evidence.statistics > 0, evidence.strengths, -np.inf).argmax()
-        scale = Scale.of(order.MOMENTS, order.SHARES).of_one(leading)
-        power = xp.take(as_float(order.POWERS), leading)
-        return Calibrated(
-            found.pvalue,
-            found.by_statistic,
-            leading,
-            as_float(xp.take(evidence.statistics, leading)) ** power,
-            scale.at_strength(found.null_quantiles[None])[0] ** power,
-            scale.mean[0, 0],
-            scale.sd[0, 0],
-            found.n_drawn,
-        )
-
-    observed = order.statistics(binned.observed, binned.expected)
-    # Copies, since JAX remembers the precision at which it first met each NumPy array.
-    views = jax.tree.map(np.copy, order.VIEWS)
-    evidence = search_batch(key, views, observed, null, n_resamples)
+    if freedom is None:
+        observed = order.statistics(binned.observed, binned.expected)
+        found = order.judge(key, observed, null, n_resamples)
+    else:
+        found = fitted.judge(key, binned.observed, null, freedom, n_resamples)
     return identity_result(
-        map_batch(by_departure, evidence, observed.shape[:-1], N_FINE),
-        order.DEPARTURES,
+        found,
+        order.DEPARTURES if freedom is None else fitted.DEPARTURES,
         map_batch(no_symbols, xp.asarray(strays), np.shape(strays), 1),
         valid,
         n_resamples,
         units=None,
         impossible=OUTSIDE,
         profile=binned,
-        **rounding,
+        **more,
     )

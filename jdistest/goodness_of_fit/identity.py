@@ -1,5 +1,6 @@
 """Do the data follow one given distribution?"""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import cast, overload
 
@@ -34,6 +35,7 @@ def identity_test(
     key: Key,
     n_resamples: int = ...,
     resolution: float | None = ...,
+    known: Mapping[str, float] | None = ...,
 ) -> IdentityResult: ...
 @overload
 def identity_test(
@@ -48,6 +50,7 @@ def identity_test(
     tolerance: Scalar = 0.0,
     n_resamples: int = 9999,
     resolution: float | None = None,
+    known: Mapping[str, float] | None = None,
 ) -> TestResult:
     """Test H0: the draws are independent and follow ``reference``.
 
@@ -57,23 +60,28 @@ def identity_test(
     tails. The p-value is exact however few the draws, and 0 if an impossible value was drawn. Data
     sets with equally many draws share those samples. With ``tolerance``, H0 is TV ≤ tolerance.
 
+    A continuous SciPy family, such as ``stats.norm``, is fitted by maximum likelihood, and H0 is
+    that some member of it is true. The p-value allows for the fit, and is then approximate.
+
     Args:
         data: samples ``(..., m)``, ``Counts``, a mapping from label to count, or ``Points``.
-        reference: probabilities over ``0..n-1``, a mapping, a SciPy distribution, or a continuous
-            one with a ``cdf``. It must not have been fitted to these data.
+        reference: probabilities over ``0..n-1``, a mapping, a distribution of SciPy, NumPyro or
+            Distrax, a continuous one with a ``cdf``, or a continuous SciPy family. Only pass a
+            distribution that was not fitted to these data.
         key: a JAX key or an integer seed.
         tolerance: the total variation distance that the hypothesis allows, if it is discrete.
         n_resamples: the most resamples to draw; the p-value is at least 1 / (n_resamples + 1).
-        resolution: the step to which measurements were rounded, or 0. By default, the largest
-            round step of which they are all multiples.
+        resolution: the step to which measurements were rounded, or 0. By default it is read off
+            the values, whatever their units and origin.
+        known: the parameters of a family that are not to be fitted, as in ``{"loc": 0}``.
 
     Returns:
         ``pvalue``, the ``departure`` that carried the evidence, an ``explanation`` that names
-        symbols, and ``ranges()`` of values.
+        symbols, ``ranges()`` of values, and a family's ``params``.
 
     References: Valiant and Valiant, "An automatic inequality prover and instance optimal identity
     testing" (2014); Neyman, "Smooth test for goodness of fit" (1937). Nearest equivalents:
-    ``scipy.stats.chisquare`` and ``scipy.stats.ks_1samp``.
+    ``scipy.stats.chisquare``, ``ks_1samp`` and ``goodness_of_fit``.
 
     >>> result = jd.identity_test({"a": 15, "b": 15}, {"a": 1 / 3, "b": 1 / 3, "c": 1 / 3}, key=0)
     >>> bool(result.pvalue < 0.005), result.explanation.entries("under")
@@ -81,8 +89,13 @@ def identity_test(
     """
     allowed, key, n_resamples = read_tolerance(tolerance), as_key(key), check_resamples(n_resamples)
     words = "Identity test", "the data follow the reference"
+    if known is not None and not (hasattr(reference, "freeze") and is_continuous(reference)):
+        raise ValueError("known is for a continuous SciPy family, as in stats.gamma; leave it out.")
     if is_continuous(reference) and allowed is None:
-        return continuous_identity(data, reference, resolution, key, n_resamples).worded(*words)
+        result = continuous_identity(data, reference, known, resolution, key, n_resamples)
+        if result.names:
+            words = words[0], f"the data follow some member of the {reference.name} family"  # type: ignore[union-attr]
+        return result.worded(*words)
     cells = read_cells(read_labels(data, reference, resolution), cast(Distribution, reference))
     if allowed is not None:
         return tolerant_identity(cells.data, cells.mass, tolerance=allowed, key=key)

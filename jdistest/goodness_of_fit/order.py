@@ -10,22 +10,24 @@ of that fit. The first step sees a shift, and later ones finer and finer departu
 watch the spread, the tails and the worst bin.
 """
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, Key
 
-from jdistest.core.calibration import chernoff, mcdiarmid, union
+from jdistest.core.calibration import N_QUANTILES, chernoff, mcdiarmid, union
 from jdistest.core.categorical import AliasTable
 from jdistest.core.execution import AnyArray, Numeric, PyTree, matmul, static, xp
-from jdistest.core.loops import map_blocks
+from jdistest.core.loops import map_batch, map_blocks
 from jdistest.core.numerics import as_float, deviance
-from jdistest.core.results import Departure
+from jdistest.core.results import Calibrated, Departure
 from jdistest.goodness_of_fit.nulls import Plan, draw_counts
 from jdistest.goodness_of_fit.statistics import LEAST_MASS, sparing
 from jdistest.kernels.spectrum import shrinkage
 from jdistest.kernels.views import Family, View, Views
-from jdistest.search.engine import Scores
+from jdistest.search.engine import Evidence, Scores, search_batch
 from jdistest.search.scale import Moments, Scale
 
 DEPARTURES = (
@@ -50,28 +52,28 @@ _HALVES = 2.0 ** np.arange(-_HALVINGS, 0) / _EQUAL
 EDGES = np.concatenate([[0], _HALVES, np.arange(1, _EQUAL) / _EQUAL, 1 - _HALVES[::-1], [1]])
 N_BINS = len(EDGES) - 1
 
-_MIDDLES, _WAVES = (EDGES[1:] + EDGES[:-1]) / 2, np.arange(1, N_COSINES + 1)
-_FITTED = shrinkage(_WAVES**-4.0, STEPS) ** 2
+MIDDLES, _WAVES = (EDGES[1:] + EDGES[:-1]) / 2, np.arange(1, N_COSINES + 1)
+COSINES = np.sqrt(2) * np.cos(np.pi * np.outer(MIDDLES, _WAVES))
 _LOWER_TAILS = np.arange(N_BINS)[:, None] <= np.arange(_HALVINGS + 1)
 _TAILS = np.hstack([_LOWER_TAILS, _LOWER_TAILS[::-1]])
-# The cosines, Fisher's score for the distance from the median, and the tails.
-_SCORES = np.column_stack(
-    [
-        np.sqrt(2) * np.cos(np.pi * np.outer(_MIDDLES, _WAVES)),
-        -np.log(2 * np.minimum(_MIDDLES, 1 - _MIDDLES)),
-        _TAILS,
-    ]
-)
-_WEIGHTS = np.block(
-    [[_FITTED, np.zeros((4, 4))], [np.zeros((4, N_COSINES)), np.diag([1, 1, 0.5, 0.5])]]
-)
+# The cosines, and Fisher's score for the distance from the median.
+_FEATURES = np.column_stack([COSINES, -np.log(2 * np.minimum(MIDDLES, 1 - MIDDLES))])
 POWERS = np.array([1, 1, 1, 1, 0.5, 0.5, 1, 1])  # of each, as it is shown: the spread's is a score
-# The views share their directions, so they are listed as one family's statistics.
-VIEWS = Views(
-    (Family(np.ones((1, N_COSINES + 4)), _WEIGHTS[None], SHARES[None], np.ones((1, 8), "i4")),),
-    (View(ORDER.name),),
-)
-MOMENTS = Moments.joined([Moments.of(VIEWS.families[0])])
+
+
+def views_of(steps: np.ndarray, shares: np.ndarray) -> Views:
+    """Descent on the cosines, then squares of single scores, and last the two ``extremes``. They
+    share their directions, so they are listed as one family's statistics."""
+    n_single = len(shares) - len(steps)
+    weights = np.zeros((1, len(shares), N_COSINES + n_single))
+    weights[0, : len(steps), :N_COSINES] = shrinkage(_WAVES**-4.0, steps) ** 2
+    weights[0, len(steps) :, N_COSINES:] = np.diag([1] * (n_single - 2) + [0.5, 0.5])
+    family = Family(np.ones_like(weights[:, 0]), weights, shares[None], np.ones((1, 8), "i4"))
+    return Views((family,), (View(ORDER.name),))
+
+
+(_FAMILY,) = views_of(STEPS, SHARES).families
+_WEIGHTS, MOMENTS = _FAMILY.weights[0], Moments.joined([Moments.of(_FAMILY)])
 
 
 def bin_of(below: AnyArray, above: AnyArray) -> AnyArray:
@@ -90,18 +92,19 @@ def bins_of_symbols(mass: Float[AnyArray, "n"]) -> Int[AnyArray, "n"]:
 
 
 def scores(counts: Int[AnyArray, "... bins"], expected: Float[AnyArray, "... bins"]) -> AnyArray:
-    """``(..., directions)``: those of the cosines; the spread's, upwards and downwards; and the
-    root of twice the deviance of the worst tail and of the worst bin."""
-    features, tails = (each.astype(expected.dtype) for each in (_SCORES, _TAILS))
-    size, expected = expected.sum(axis=-1, keepdims=True), xp.maximum(expected, LEAST_MASS)
-    excess = counts.astype(expected.dtype) - expected
-    linear, in_tails = xp.split(matmul(excess, features), [N_COSINES + 1], axis=-1)
-    waves, spread = xp.split(linear / xp.sqrt(size), [N_COSINES], axis=-1)
-    worst = [
-        xp.sqrt(2 * xp.maximum(deviance(*pair).max(axis=-1, keepdims=True), 0))
-        for pair in [(in_tails, matmul(expected, tails)), (excess, expected)]
-    ]
-    return xp.concatenate([waves, xp.maximum(spread, 0), xp.maximum(-spread, 0), *worst], axis=-1)
+    """``(..., directions)``: the cosines'; the spread's, upwards and downwards; ``extremes``."""
+    excess, size = counts.astype(expected.dtype) - expected, expected.sum(axis=-1, keepdims=True)
+    linear = matmul(excess, _FEATURES.astype(expected.dtype)) / xp.sqrt(size)
+    waves, spread = xp.split(linear, [N_COSINES], axis=-1)
+    sides = xp.maximum(spread, 0), xp.maximum(-spread, 0)
+    return xp.concatenate([waves, *sides, *extremes(excess, expected)], axis=-1)
+
+
+def extremes(excess: AnyArray, expected: AnyArray) -> list[Float[AnyArray, "... 1"]]:
+    """The root of twice the deviance of the worst tail, and of the worst bin."""
+    pair, tails = (excess, xp.maximum(expected, LEAST_MASS)), _TAILS.astype(expected.dtype)
+    deviances = deviance(*(matmul(each, tails) for each in pair)), deviance(*pair)
+    return [xp.sqrt(2 * xp.maximum(each.max(axis=-1, keepdims=True), 0)) for each in deviances]
 
 
 def statistics(counts: AnyArray, expected: AnyArray) -> Float[AnyArray, "... statistics"]:
@@ -144,6 +147,31 @@ class Binned(PyTree):
         # A fit's statistic is a squared norm; one draw moves that by at most √(8 Σ fitted / m).
         fits = (
             mcdiarmid(xp.sqrt(observed[step]), xp.sqrt(draws[step]), float(8 * total))
-            for step, total in enumerate(_FITTED.sum(axis=1))
+            for step, total in enumerate(_WEIGHTS[: len(STEPS)].sum(axis=1))
         )
         return union(*fits, chernoff(observed[-2:].max(), 2 * N_BINS))
+
+
+def judge(
+    key: jax.Array, observed: Float[AnyArray, "*batch statistics"], null: Binned, n_resamples: int
+) -> Calibrated:
+    evidence = search_batch(key, views_of(STEPS, SHARES), observed, null, n_resamples)
+    named = partial(by_departure, scale=Scale.of(MOMENTS, SHARES), powers=POWERS)
+    return map_batch(named, evidence, observed.shape[:-1], 8 * N_QUANTILES)
+
+
+def by_departure(evidence: Evidence, scale: Scale, powers: np.ndarray) -> Calibrated:
+    """One data set's evidence in the terms of its strongest statistic, raised to its power."""
+    found = evidence.pvalues
+    leading = xp.where(evidence.statistics > 0, evidence.strengths, -np.inf).argmax()
+    scale, power = scale.of_one(leading), xp.take(as_float(powers), leading)
+    return Calibrated(
+        found.pvalue,
+        found.by_statistic,
+        leading,
+        as_float(xp.take(evidence.statistics, leading)) ** power,
+        scale.at_strength(found.null_quantiles[None])[0] ** power,
+        scale.mean[0, 0],
+        scale.sd[0, 0],
+        found.n_drawn,
+    )

@@ -23,7 +23,7 @@ from jdistest.core.results import (
 )
 from jdistest.goodness_of_fit.bits import BITS, Pattern
 from jdistest.goodness_of_fit.order import ORDER
-from jdistest.search.findings import range_text
+from jdistest.search.findings import range_text, value_text
 
 IMPOSSIBLE = Departure("impossible_symbol", "the data have a value of probability zero")
 # The deviance that the first and the second named range need. Chance alone gives about 5.
@@ -97,10 +97,21 @@ class IdentityResult(JointResult):
 
     resolution: jax.Array | None = hidden(default=None)
     ties: jax.Array | None = hidden(default=None)  # measurements that equal an earlier one
+    # Each parameter as a sum of two floats, which keeps its digits in float32.
+    fit: Float[jax.Array, "*batch parameters 2"] | None = hidden(default=None)
+    names: tuple[str, ...] = static(default=(), hidden=True)
     profile: Profile | None = hidden(default=None)
     pattern: Pattern | None = hidden(default=None)
     column: Column = static(default=VALUE, hidden=True)
     note: str = static(default="", hidden=True)
+
+    @property
+    def params(self) -> dict[str, Any] | None:
+        """A fitted family's parameters, known ones included, by the names that SciPy takes."""
+        if self.fit is None:
+            return None
+        values = np.moveaxis(np.asarray(self.fit, float).sum(axis=-1), -1, 0)
+        return dict(zip(self.names, values if values.ndim > 1 else values.tolist(), strict=True))
 
     def ranges(self) -> list[Any]:
         """Up to two ranges of values that stand out, the clearest first, if the test rejects.
@@ -129,6 +140,11 @@ class IdentityResult(JointResult):
             lines.append(self.pattern.words())
         if self.profile and self._saw(ORDER):
             lines += self.profile.sentences(self.column)
+        if params := self.params:
+            # A far origin needs the digits that tell a hundredth of the scale.
+            shown = {name: f"{value:.4g}" for name, value in params.items()}
+            shown["loc"] = value_text(params["loc"], VALUE, params["scale"])
+            lines.append(f"Parameters: {', '.join(map(' = '.join, shown.items()))}.")
         if self.resolution:
             lines.append(
                 f"The values were taken as rounded to the nearest {float(self.resolution):.4g}; "
@@ -147,6 +163,8 @@ class IdentityResult(JointResult):
             entries["ranges"] = self.ranges()
         if self.resolution is not None:
             entries["resolution"] = np.asarray(self.resolution).tolist()
+        if params := self.params:
+            entries["params"] = {name: np.asarray(each).tolist() for name, each in params.items()}
         return entries
 
 

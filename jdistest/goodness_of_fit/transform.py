@@ -22,7 +22,7 @@ from jdistest.core.execution import (
     to_numpy,
     xp,
 )
-from jdistest.core.frozen import is_continuous
+from jdistest.core.frozen import is_continuous, is_scipys
 from jdistest.core.lattice import find_lattice
 from jdistest.core.laws import Law, read_law
 from jdistest.core.loops import map_batch
@@ -31,6 +31,8 @@ from jdistest.core.numerics import pad
 from jdistest.core.points import Points, read_columns
 from jdistest.core.samplers import key_for, random_words, unit_interval
 
+MANY = 16  # draws
+COINCIDENCE = 1e-3  # about the chance that a true reference looks fitted in either way
 FLOATS = 8  # in an interval, which forgives a sampler the rounding of its last bits
 BYTES_PER_DRAW = 160
 
@@ -114,6 +116,26 @@ def read_reference(reference: Any, data: Measurements) -> Law:
             "give one for each draw, or add a last axis of length 1 for one per data set."
         )
     return law
+
+
+@np.errstate(all="ignore")
+def looks_fitted(law: Law, data: Measurements) -> bool:
+    """Whether one data set has the law's mean, or its mean and spread, too nearly for chance."""
+    source, values = law.source, data.values
+    if values.ndim > 1 or is_traced(values, law.valid, source) or len(values) < MANY:
+        return False
+    if hasattr(source, "rvs") and not is_scipys(getattr(source, "dist", None)):
+        return False  # its moments may be slow integrals
+    try:
+        moments = source.mean, getattr(source, "var", None) or source.variance
+        mean, variance = (np.squeeze(each() if callable(each) else each) for each in moments)
+    except (AttributeError, NotImplementedError):
+        return False
+    if is_traced(mean, variance):
+        return False
+    shift = abs(values.mean() - mean) * np.sqrt(len(values) / variance)
+    spread = min(abs(np.log(values.var(ddof=k) / variance)) for k in (0, 1)) * len(values) ** 0.5
+    return bool(min(shift, shift**2 / 2 + spread**2 / 4) < COINCIDENCE)
 
 
 def find_step(ascending: Measurements, resolution: float | None = None) -> AnyArray:

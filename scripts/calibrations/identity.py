@@ -8,7 +8,14 @@ import numpy as np
 from scipy import special, stats
 
 import jdistest as jd
-from tests.reference.identity import classical, faulty_normals, faulty_samplers, normalised, zipf
+from tests.reference.identity import (
+    classical,
+    faulty_normals,
+    faulty_samplers,
+    normalised,
+    unlike_normals,
+    zipf,
+)
 
 N_KEYS = 5  # data sets that share a null also share its luck, so several nulls are used
 
@@ -117,6 +124,63 @@ def continuous_power() -> Iterator[str]:
             rows[name] = [ours, *(classical(special.ndtr(data)) > critical[:, None]).mean(axis=1)]
         for name, row in (rows | {"mean": np.mean(list(rows.values()), axis=0)}).items():
             yield f"{draws} draws, {name}: " + ", ".join(f"{each:.2f}" for each in row)
+
+
+FAMILIES = [
+    (stats.norm(3, 2), {}),
+    (stats.logistic(), {}),
+    (stats.laplace(), {}),
+    (stats.cauchy(), {}),
+    (stats.gumbel_r(), {}),
+    (stats.t(5), {}),
+    (stats.skewnorm(3), {}),
+    (stats.genextreme(-0.1), {}),
+    (stats.uniform(), {}),
+    (stats.expon(), {}),
+    (stats.expon(), {"loc": 0}),
+    (stats.lognorm(1), {"loc": 0}),
+    (stats.gamma(0.7), {"loc": 0}),
+    (stats.gamma(3), {}),
+    (stats.weibull_min(1.5), {"loc": 0}),
+    (stats.weibull_min(1.5), {}),
+    (stats.pareto(2), {"loc": 0}),
+    (stats.beta(2, 3), {"loc": 0, "scale": 1}),
+]
+
+
+def family_size(sizes: tuple[int, ...] = (20, 100), n_sets: int = 400) -> Iterator[str]:
+    """True families at 0.05, by draws, and then rounded to half an interquartile range; 5 × 400
+    data sets, 999 resamples. In brackets, the share of fits that failed."""
+    rng = np.random.default_rng(0)
+    for law, known in FAMILIES:
+        found = []
+        for size, step in [*((n, 0) for n in sizes), (100, np.ptp(law.ppf([0.25, 0.75])) / 2)]:
+            results = []
+            for _ in range(N_KEYS):
+                data = law.rvs((n_sets, size), random_state=rng)
+                data = step * np.round(data / step) if step else data
+                options = {"known": known, "key": int(rng.integers(2**30)), "n_resamples": 999}
+                results.append(jd.identity_test(data, law.dist, **options).pvalue)
+            failed = np.isnan(results).mean()
+            found.append(
+                f"{np.mean(np.array(results) <= 0.05):.3f}" + f" ({failed})" * bool(failed)
+            )
+        yield f"{law.dist.name}{law.args}, known {known}: {', '.join(found)}"
+
+
+def normality() -> Iterator[str]:
+    """Power of ours and of Shapiro-Wilk at 0.05; 5 × 400 data sets, 999 resamples."""
+    rng = np.random.default_rng(1)
+    for size in (30, 100):
+        rows = {}
+        for name, data in unlike_normals(rng, (N_KEYS, 400, size)).items():
+            tests = (
+                jd.identity_test(x, stats.norm, key=k, n_resamples=999) for k, x in enumerate(data)
+            )
+            ours = np.mean([each.rejects() for each in tests])
+            rows[name] = [ours, np.mean(stats.shapiro(data, axis=-1).pvalue <= 0.05)]
+        for name, row in (rows | {"mean": np.mean(list(rows.values()), axis=0)}).items():
+            yield f"{size} draws, {name}: " + ", ".join(f"{each:.3f}" for each in row)
 
 
 def power() -> Iterator[str]:

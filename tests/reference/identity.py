@@ -90,3 +90,13 @@ def faulty_normals(rng, shape):
         "heavy tails": rng.standard_t(10 / scale, shape),
         "bump": np.where(rng.random(shape) < 0.1 * scale, 0.5 + 0.05 * noise, noise),
     }
+
+
+def unlike_normals(rng, shape):
+    """Samples that no normal distribution fits."""
+    return {
+        "gamma(8)": rng.gamma(8, size=shape),
+        "t(5)": rng.standard_t(5, shape),
+        "uniform": rng.random(shape),
+        "two humps": rng.normal(size=shape) + rng.choice([-1.4, 1.4], shape),
+    }

@@ -1,0 +1,232 @@
+"""Maximum likelihood for any continuous SciPy family, on a whole batch at once.
+
+A rounded value counts by the probability of its interval. Where the fit can move an end of the
+support, the likelihood is often unbounded at the outermost draw, so that draw counts only by the
+probability beyond it (Harter and Moore's remedy). SciPy's own ``fit`` does neither.
+"""
+
+from collections.abc import Callable, Mapping
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from jdistest.core.checks import number
+from jdistest.core.laws import is_circular, wrap
+from jdistest.core.numerics import spaced
+
+TRIAL_SHAPES = (-2.0, -0.3, 0.3, 0.8, 2.0, 5.0, 20.0)
+MOST_TRIALS = 49  # of their combinations
+N_TRIAL_DRAWS = 48  # on which the starts are compared
+PULL = 0.01  # of each shape's asinh towards 0, so that a limit such as t(∞) is reached in the end
+WIDTH = 0.1  # of finite differences, in standard errors
+STRIDES = np.array([4, 1, 1 / 3, 1 / 10, 1 / 50])  # of Newton's step
+SETTLED, PATIENCE, MAX_STEPS = 1e-4, 3, 300  # a gain in log-likelihood, and steps with less
+LEAST_INTERVAL = 1e-9  # a smaller difference of two CDFs has lost its digits
+BLOCK_CELLS = 2**16
+
+
+class Family(NamedTuple):
+    source: Any
+    known: dict[str, float]
+
+    @property
+    def names(self) -> list[str]:
+        return [*(self.source.shapes or "").replace(",", " ").split(), "loc", "scale"]
+
+    @property
+    def is_free(self) -> Bool[np.ndarray, "parameters"]:
+        return np.array([name not in self.known for name in self.names])
+
+    def at(self, point: Float[np.ndarray, "... parameters"]) -> list[np.ndarray]:
+        """SciPy's arguments ``(..., 1)``. A point has the shapes' asinh, the loc, the log scale."""
+        *shapes, loc, scale = np.moveaxis(point[..., None], -2, 0)
+        pairs = zip(self.names, np.sinh(shapes), strict=False)
+        return [
+            *(self.known.get(name, shape) + 0 * loc for name, shape in pairs),
+            loc,
+            np.exp(scale),
+        ]
+
+    def quantiles(self, levels: np.ndarray, *shapes: np.ndarray) -> np.ndarray:
+        """NaN where SciPy's search for one fails, as it may far out or at extreme shapes."""
+        try:
+            return self.source.ppf(levels, *shapes)
+        except (ValueError, RuntimeError):
+            is_one = np.broadcast(levels, *shapes).size == 1
+            return np.array(np.nan) if is_one else np.vectorize(self.quantiles)(levels, *shapes)
+
+
+class Fit(NamedTuple):
+    family: Family
+    params: Float[np.ndarray, "*batch parameters"]
+    has_settled: Bool[np.ndarray, "*batch"]
+    moves: Bool[np.ndarray, "2"]  # whether the fit can move each end of the support
+
+    def frozen(self) -> Any:
+        return self.family.source(*np.moveaxis(self.params[..., None], -2, 0))
+
+
+def read_family(source: Any, known: Mapping[str, float] | None) -> Family:
+    family = Family(source, {"scale": 1.0} if is_circular(source) else {})
+    if not isinstance(known := {} if known is None else known, Mapping) or {*known} - {
+        *family.names
+    }:
+        raise ValueError(
+            f"known is {known!r}, but must map some of {source.name}'s parameters "
+            f"{family.names} to numbers."
+        )
+    for name, value in known.items():
+        bounds = {"above": 0.0} if name == "scale" else {}
+        family.known[name] = number(f"known[{name!r}]", value, static=True, **bounds)  # type: ignore[call-overload]
+    return family
+
+
+@np.errstate(all="ignore")
+def fit(family: Family, ascending: Float[np.ndarray, "*batch m"], step: np.ndarray) -> Fit:
+    """A single fit that fails is an error. In a batch, only one that cannot start is."""
+    *batch, size = ascending.shape
+    rows, n_free = ascending.reshape(-1, size), family.is_free.sum()
+    if (distinct := 1 + np.count_nonzero(np.diff(rows), axis=1).min()) <= n_free:
+        raise ValueError(
+            f"data has only {distinct} distinct values, too few to fit {n_free} parameters of "
+            f"{family.source.name} and test it; give some of them in known."
+        )
+    if is_circular(family.source):  # cut the circle where the family's support starts
+        mean = family.known.get("loc", np.angle(np.exp(1j * rows).sum(axis=1, keepdims=True)))
+        rows = np.sort(wrap(rows, mean + max(family.source.a, -np.pi)))
+    # In standard units, which makes the fit the same in any others.
+    centre = np.full((len(rows), 1), family.known.get("loc", rows[:, size // 2, None]))
+    unit = np.full_like(
+        centre, family.known.get("scale", abs(rows - centre).mean(1, keepdims=True))
+    )
+    rows, halves = (rows - centre) / unit, step.reshape(-1, 1) / unit / 2
+
+    height, parts = max(1, BLOCK_CELLS // size), []
+    for first in range(0, len(rows), height):
+        parts.append(_fit_block(family, *(x[first : first + height] for x in (rows, halves))))
+    points, has_settled, moves = (np.concatenate(each) for each in zip(*parts, strict=True))
+    *shapes, loc, scale = family.at(points)
+    params = np.hstack([*shapes, centre + unit * loc, unit * scale])
+    if not batch and not has_settled[0]:
+        raise ValueError(_failure(family, f"was still moving at {params[0].round(4).tolist()}"))
+    return Fit(family, params.reshape(*batch, -1), has_settled.reshape(batch), moves.any(axis=0))
+
+
+def _failure(family: Family, what: str) -> str:
+    return (
+        f"the fit of {family.source.name}({', '.join(family.names)}) failed: it {what}. Check "
+        "known, give more parameters there, or try another family."
+    )
+
+
+def _fit_block(family: Family, rows: np.ndarray, halves: np.ndarray) -> tuple[np.ndarray, ...]:
+    starts = _starts(family, rows)
+    ends = np.stack(family.source.support(*family.at(starts))).reshape(2, -1)
+    least, most = np.fmin.reduce(ends, axis=1), np.fmax.reduce(ends, axis=1)
+    moves = (least < most) | (np.isfinite(least) & family.is_free[-2])
+    # No member gives a value beyond an end that stays, and the test will say so.
+    lower, upper = np.where(moves, [-np.inf, np.inf], least)
+    is_possible = (rows + halves > lower) & (rows - halves < upper)
+
+    def objective(points: np.ndarray, sets: Any, draws: Any = slice(None)) -> np.ndarray:
+        values, counts = rows[sets][:, None, draws], is_possible[sets][:, None, draws]
+        sums = [
+            _log_likelihoods(family, part, values, halves[sets, None], moves).sum(-1, where=counts)
+            for part in np.array_split(points, -(-points.shape[1] // _width(values)), axis=1)
+        ]
+        found = np.hstack(sums) - PULL / 2 * (points[..., :-2] ** 2).sum(axis=-1)
+        return np.where(np.isfinite(found), found, -np.inf)
+
+    every, size = np.arange(len(rows)), rows.shape[1]
+    trials = objective(starts, every, spaced(size, min(size, N_TRIAL_DRAWS)))
+    if not np.isfinite(trials.max(axis=1)).all():
+        raise ValueError(_failure(family, "found no parameters under which the data are possible"))
+    start = starts[every, trials.argmax(axis=1)]
+    units = np.ones_like(start)
+    units[:, -2] = np.exp(start[:, -1])
+    basis = (WIDTH / np.sqrt(size) * units[:, None] * np.eye(start.shape[1]))[:, family.is_free]
+    return *_climb(objective, start, basis), moves[None]
+
+
+def _width(values: np.ndarray) -> int:
+    return max(1, 16 * BLOCK_CELLS // values.size)
+
+
+def _log_likelihoods(
+    family: Family, points: np.ndarray, values: np.ndarray, halves: np.ndarray, moves: np.ndarray
+) -> Float[np.ndarray, "sets points m"]:
+    source, arguments = family.source, family.at(points)
+    logs = source.logpdf(values, *arguments)
+    if halves.any():
+        mass = source.cdf(values + halves, *arguments) - source.cdf(values - halves, *arguments)
+        logs = np.where(mass > LEAST_INTERVAL, np.log(mass / (2 * halves)), logs)
+    if moves[0]:
+        logs[..., :1] = np.log(source.cdf(values[..., :1] + halves, *arguments))
+    if moves[1]:
+        logs[..., -1:] = np.log(source.sf(values[..., -1:] - halves, *arguments))
+    return logs
+
+
+def _starts(family: Family, rows: np.ndarray) -> Float[np.ndarray, "sets starts parameters"]:
+    """A grid of shapes, each placed so that two of its quantiles meet the data's."""
+    known, size = family.known, rows.shape[1]
+    choices = ([known[name]] if name in known else TRIAL_SHAPES for name in family.names[:-2])
+    shapes = np.array(list(product(*choices)), ndmin=2)
+    shapes = shapes[~np.isnan(family.source.support(*shapes.T)[0] + np.zeros(len(shapes)))]
+    if not len(shapes):
+        raise ValueError(_failure(family, "found no valid shapes"))
+    shapes = shapes[spaced(len(shapes), min(len(shapes), MOST_TRIALS))]
+    # Meeting both ends keeps all draws in the support, and the quartiles suit heavy tails.
+    places = np.array([[0, size - 1], [size - 1, 0], [size // 4, (3 * size - 1) // 4]])
+    theirs = family.quantiles((places + 1) / (size + 1), *shapes.T[..., None, None])
+    ours, theirs = np.broadcast_arrays(rows[:, None, places], theirs.reshape(-1, *places.shape))
+    if "scale" in known:
+        scale = np.ones(ours.shape[:-1])
+    elif "loc" in known:
+        scale = abs(ours).max(axis=-1) / abs(theirs).max(axis=-1)
+    else:
+        scale = np.ptp(ours, axis=-1) / np.ptp(theirs, axis=-1)
+    loc = np.zeros_like(scale) if "loc" in known else ours[..., 0] - scale * theirs[..., 0]
+    shapes = np.broadcast_to(np.arcsinh(shapes)[:, None], (*scale.shape, shapes.shape[1]))
+    points = np.concatenate([shapes, loc[..., None], np.log(scale)[..., None]], axis=-1)
+    return points.reshape(len(rows), -1, points.shape[-1])
+
+
+def _climb(
+    objective: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    points: Float[np.ndarray, "sets parameters"],
+    basis: Float[np.ndarray, "sets free parameters"],
+) -> tuple[np.ndarray, np.ndarray]:
+    """Newton's method, by differences along a ``basis`` that follows the curvature. It therefore
+    needs no derivatives, and copes with ridges, kinks and the edge of what is possible."""
+    count = basis.shape[1]
+    axes, (i, j) = np.eye(count), np.triu_indices(count)
+    stencil = np.vstack([axes, (axes[i] + axes[j])[i < j]])
+    sets, idle = np.arange(len(points)), np.zeros(len(points), int)
+    values = objective(points[:, None], sets)[:, 0]
+    for _ in range(MAX_STEPS if count else 0):
+        near = points[sets, None] + np.vstack([stencil, -stencil]) @ basis[sets]
+        of_near = objective(near, sets)
+        up, down = np.split(
+            np.clip(np.nan_to_num(of_near - values[sets, None]), -1, 1e6), 2, axis=1
+        )
+        slope, bends = (up - down)[:, :count, None] / 2, -(up + down)
+        curvature = axes * bends[:, None, :count]
+        rows, columns = i[i < j], j[i < j]
+        curvature[:, columns, rows] = (bends[:, count:] - bends[:, rows] - bends[:, columns]) / 2
+        bends, turn = np.linalg.eigh(curvature)
+        bends = np.maximum(abs(bends), WIDTH**2 / 16)[..., None]  # which bounds the step
+        turned = turn.mT @ basis[sets]
+        far = points[sets, None] + STRIDES[:, None] * ((turn.mT @ slope / bends).mT @ turned)
+
+        tried, heights = np.hstack([near, far]), np.hstack([of_near, objective(far, sets)])
+        best, gain = heights.argmax(axis=1), heights.max(axis=1) - values[sets]
+        moved = np.flatnonzero(gain > 0)
+        points[sets[moved]], values[sets[moved]] = (x[moved, best[moved]] for x in (tried, heights))
+        basis[sets] = turned * WIDTH / np.sqrt(bends)
+        idle[sets] = np.where(gain > SETTLED, 0, idle[sets] + 1)
+        if not len(sets := sets[idle[sets] < PATIENCE]):
+            break
+    return points, np.isfinite(values) & ((idle >= PATIENCE) | (count == 0))
