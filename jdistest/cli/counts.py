@@ -25,6 +25,7 @@ def select(
     method: Literal["minimum_distance", "tournament"] = "minimum_distance",
     epsilon: Annotated[float | None, Option(help="The tournament's accuracy.")] = None,
     delta: Annotated[float, Option(help="The chance that the guarantee fails.")] = 0.05,
+    resolution: options.Resolution = None,
 ) -> Finding:
     """Pick the hypothesis that is closest to the data.
 
@@ -36,7 +37,8 @@ def select(
         for name, distribution in run.inputs.distributions(source, column).items():
             candidates[f"{name} ({source})" if name in candidates else name] = distribution
     data = run.inputs.tally_against(file, column, count_column, candidates.values())
-    result = jd.select(data, candidates, method=method, epsilon=epsilon, delta=delta, key=run.seed)
+    given: dict[str, Any] = {"epsilon": epsilon, "key": run.seed, "resolution": resolution}
+    result = jd.select(data, candidates, method=method, delta=delta, **given)
     winner = candidates[result.name]
 
     def against_winner(axis: Any) -> Any:
@@ -46,9 +48,7 @@ def select(
 
     panels: list[Callable[[Any], Any]] = [against_winner]
     if epsilon is not None and method == "tournament":
-        panels.append(
-            lambda axis: jd.plots.matches(data, candidates, axis, epsilon=epsilon, key=run.seed)
-        )
+        panels.append(lambda axis: jd.plots.matches(data, candidates, axis, **given))
     return Finding(result, "check the winner itself with `jdistest test identity`.", panels)
 
 

@@ -38,12 +38,23 @@ def is_prose(table: Table, name: str) -> bool:
     return not table.labels(name).str.contains(r"^\W*\d").any()
 
 
-def from_call(source: str) -> Any:
+def scipy_family(name: str) -> Any:
     from scipy import stats
 
-    name, arguments = SCIPY_CALL.findall(source)[0]
     family = getattr(stats, name, None)
-    if not isinstance(family, stats.rv_discrete | stats.rv_continuous):
+    return family if isinstance(family, stats.rv_discrete | stats.rv_continuous) else None
+
+
+def read_known(settings: list[str]) -> dict[str, float]:
+    try:
+        return {key.strip(): float(value) for key, value in (x.split("=") for x in settings)}
+    except ValueError:
+        raise ValueError(f"--known is {settings}; write each as in --known loc=0.") from None
+
+
+def from_call(source: str) -> Any:
+    name, arguments = SCIPY_CALL.findall(source)[0]
+    if not (family := scipy_family(name)):
         raise ValueError(f"{name!r} is no distribution of scipy.stats, such as poisson or norm.")
     pairs = [each.rpartition("=") for each in arguments.split(",") if each.strip()]
     try:
@@ -54,7 +65,7 @@ def from_call(source: str) -> Any:
     except (TypeError, ValueError):
         frozen = None
     if frozen is None or np.isnan(frozen.support()).any():
-        scale = "scale=1" * isinstance(family, stats.rv_continuous)
+        scale = "scale=1" * hasattr(family, "pdf")
         takes = ", ".join(filter(None, [family.shapes, "loc=0", scale]))
         raise ValueError(f"{source} needs numbers in the range of {name}({takes}).")
     return frozen

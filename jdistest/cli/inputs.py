@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 import polars as pl
 
-from jdistest.cli.distributions import SCIPY_CALL, from_call, from_table, is_prose
+from jdistest.cli.distributions import SCIPY_CALL, from_call, from_table, is_prose, scipy_family
 from jdistest.cli.labels import (
     are_measurements,
     as_label,
@@ -197,6 +197,8 @@ class Inputs:
         """
         if SCIPY_CALL.fullmatch(source) and not Path(source).exists():
             return {source.strip(): from_call(source)}
+        if not Path(source).exists() and (family := scipy_family(source.strip())):
+            return {source.strip(): family}
         with self._open(Path(source), [column], sheet=None, no_totals=True) as table:
             return from_table(table, column)
 

@@ -18,6 +18,7 @@ OtherColumn = Annotated[str | None, Option(help="The second sample's column of o
 OtherCounts = Annotated[str | None, Option(help="The second sample's column of counts.")]
 Start = Annotated[int, Option(help="The smallest possible value.")]
 By = Annotated[str | None, Option(help="A column that splits the rows into two samples.")]
+Resolution = Annotated[float | None, Option(help="The step to which values were rounded.")]
 REFERENCE_HELP = (
     "A table of labels and probabilities, or a SciPy call such as 'poisson(0.6)' or 'norm(0, 1)'."
 )

@@ -31,31 +31,36 @@ def identity(
     run: Run,
     file: options.File,
     column: options.Column,
-    reference: Annotated[str, Option(help=options.REFERENCE_HELP)],
+    reference: Annotated[
+        str, Option(help=f"{options.REFERENCE_HELP} A continuous family, such as norm, is fitted.")
+    ],
     count_column: options.CountColumn = None,
     tolerance: options.Tolerance = 0.0,
-    resolution: Annotated[
-        float | None, Option(help="The step to which values were rounded.")
+    resolution: options.Resolution = None,
+    known: Annotated[
+        list[str] | None, Option(help="A family's parameter that is not fitted, as in loc=0.")
     ] = None,
     n_resamples: options.Resamples = 9999,
 ) -> Finding:
-    """Do the data follow a known distribution?
+    """Do the data follow a given distribution, or some member of a family?
 
     Example: jdistest test identity examples/data/horse_kicks.csv --column deaths
     --count-column corps_years --reference 'poisson(0.6)'
     """
+    from jdistest.cli.distributions import read_known
     from jdistest.core.frozen import is_continuous
 
-    known = run.inputs.reference(reference, column)
-    data = run.inputs.tally_against(file, column, count_column, [known])
-    allowed: dict[str, Any] = {"tolerance": tolerance, "resolution": resolution}
-    result = jd.identity_test(data, known, key=run.seed, n_resamples=n_resamples, **allowed)
-    if is_continuous(known):
+    law = run.inputs.reference(reference, column)
+    data = run.inputs.tally_against(file, column, count_column, [law])
+    given: dict[str, Any] = {"tolerance": tolerance, "resolution": resolution}
+    given["known"] = read_known(known) if known else None
+    result = jd.identity_test(data, law, key=run.seed, n_resamples=n_resamples, **given)
+    if is_continuous(law):
         return _finding(
-            result, lambda axis: jd.plots.histogram(data, known, axis, result=result, name=column)
+            result, lambda axis: jd.plots.histogram(data, law, axis, result=result, name=column)
         )
     return _finding(
-        result, lambda axis: jd.plots.comparison(data, known, axis, name=column), TRY_DISTANCE
+        result, lambda axis: jd.plots.comparison(data, law, axis, name=column), TRY_DISTANCE
     )
 
 

@@ -22,7 +22,9 @@ N_TRIAL_DRAWS = 48  # on which the starts are compared
 PULL = 0.01  # of each shape's asinh towards 0, so that a limit such as t(∞) is reached in the end
 WIDTH = 0.1  # of finite differences, in standard errors
 STRIDES = np.array([4, 1, 1 / 3, 1 / 10, 1 / 50])  # of Newton's step
-SETTLED, PATIENCE, MAX_STEPS = 1e-4, 3, 300  # a gain in log-likelihood, and steps with less
+SETTLED, PATIENCE, MAX_STEPS = 1e-4, 3, 200  # a gain in log-likelihood, and steps with less
+CREEP = 0.1  # the last step's gain, for a fit that only follows a ridge towards a limit
+COLLAPSE = 300  # the log of a scale that shrinks onto tied values without end
 LEAST_INTERVAL = 1e-9  # a smaller difference of two CDFs has lost its digits
 BLOCK_CELLS = 2**16
 
@@ -110,7 +112,7 @@ def fit(family: Family, ascending: Float[np.ndarray, "*batch m"], step: np.ndarr
     *shapes, loc, scale = family.at(points)
     params = np.hstack([*shapes, centre + unit * loc, unit * scale])
     if not batch and not has_settled[0]:
-        raise ValueError(_failure(family, f"was still moving at {params[0].round(4).tolist()}"))
+        raise ValueError(_failure(family, f"ran off to {np.array2string(params[0], precision=4)}"))
     return Fit(family, params.reshape(*batch, -1), has_settled.reshape(batch), moves.any(axis=0))
 
 
@@ -204,7 +206,7 @@ def _climb(
     count = basis.shape[1]
     axes, (i, j) = np.eye(count), np.triu_indices(count)
     stencil = np.vstack([axes, (axes[i] + axes[j])[i < j]])
-    sets, idle = np.arange(len(points)), np.zeros(len(points), int)
+    sets, (idle, gains) = np.arange(len(points)), np.zeros((2, len(points)))
     values = objective(points[:, None], sets)[:, 0]
     for _ in range(MAX_STEPS if count else 0):
         near = points[sets, None] + np.vstack([stencil, -stencil]) @ basis[sets]
@@ -226,7 +228,7 @@ def _climb(
         moved = np.flatnonzero(gain > 0)
         points[sets[moved]], values[sets[moved]] = (x[moved, best[moved]] for x in (tried, heights))
         basis[sets] = turned * WIDTH / np.sqrt(bends)
-        idle[sets] = np.where(gain > SETTLED, 0, idle[sets] + 1)
+        idle[sets], gains[sets] = np.where(gain > SETTLED, 0, idle[sets] + 1), gain
         if not len(sets := sets[idle[sets] < PATIENCE]):
             break
-    return points, np.isfinite(values) & ((idle >= PATIENCE) | (count == 0))
+    return points, np.isfinite(values) & (gains < CREEP) & (abs(points[:, -1]) < COLLAPSE)

@@ -41,12 +41,16 @@ def histogram(
         data: one sample of numbers.
         reference: a continuous distribution, or one on very many whole numbers.
         axis: where to draw; by default pyplot's current axis.
-        result: of ``identity_test``, to shade the ranges that it names.
+        result: of ``identity_test``, to shade the ranges that it names. It gives a family its
+            parameters.
         name: the label of the horizontal axis.
 
     Returns:
         The axis.
     """
+    if result is not None and result.params and callable(reference):
+        require_one(result)
+        reference = reference(**result.params)
     measured = read_measurements(data)
     values = np.asarray(measured.values)
     require_no_batch(values.shape[:-1])

@@ -24,6 +24,7 @@ def matches(
     epsilon: float,
     key: Key | None = None,
     n_draws: int | None = None,
+    resolution: float | None = None,
 ) -> Axes:
     """Who beats whom in a Scheffé tournament. A hypothesis whose row has no loss survives.
 
@@ -34,13 +35,14 @@ def matches(
         epsilon: the tournament's accuracy.
         key: for densities, the one that `select` had.
         n_draws: likewise.
+        resolution: likewise.
 
     Returns:
         The axis.
     """
     if len(hypotheses) > MAX_PLAYERS:
         raise ValueError(f"hypotheses has {len(hypotheses):,} rows; plot at most {MAX_PLAYERS:,}.")
-    table = scheffe_table(data, hypotheses, key=key, n_draws=n_draws)
+    table = scheffe_table(data, hypotheses, key=key, n_draws=n_draws, resolution=resolution)
     require_no_batch(table.valid.shape)
     played = referee(table.own - table.rival, table.own - table.empirical, read_epsilon(epsilon))
     first_wins, second_wins = map(np.asarray, played)

@@ -74,7 +74,8 @@ def _stage_cell(
     roots: list[list[Any]] = [["data", for_scenario], ["null", cell], ["analysis", cell]]
     words = np.stack([_key_words([str(study.seed), *root]) for root in roots])
     trial = Trial(study, draw, analyse, words, _key_words([str(study.seed)]), shares_null)
-    if not (callable(scenario) or callable(procedure) or procedure in ON_HOST):
+    fits_family = isinstance(for_procedure.get("reference"), str)  # SciPy's, in NumPy
+    if not (callable(scenario) or callable(procedure) or procedure in ON_HOST or fits_family):
         return trial.stage()
     return place(trial, is_own_scenario=callable(scenario))
 

@@ -24,6 +24,7 @@ class Densities(Scenario):
     """
 
     gives: ClassVar[str] = "measurements and candidate densities"
+    resolution: ClassVar[float] = 0.0
     families: list[list[str | float]] = Field(min_length=2)
     outliers: float = Field(0.0, ge=0, lt=1)
 
@@ -53,12 +54,16 @@ class Densities(Scenario):
         return jnp.where(chances < self.outliers, float(edges[-1] + np.ptp(edges)), clean)
 
 
-def _frozen(name: Any, *arguments: Any) -> Any:
+def continuous_family(name: Any) -> Any:
     from scipy import stats
 
     known = {k: v for k, v in vars(stats).items() if isinstance(v, stats.rv_continuous)}
     require_known("continuous family", name, known)
-    family = known[name]
+    return known[name]
+
+
+def _frozen(name: Any, *arguments: Any) -> Any:
+    family = continuous_family(name)
     if not 0 <= len(arguments) - family.numargs <= 2 or str in map(type, arguments):
         wanted = ", ".join(filter(None, [family.shapes, "and if wanted loc and scale"]))
         raise ValueError(f"the family {[name, *arguments]} must list numbers for {wanted}.")

@@ -17,7 +17,7 @@ from jdistest import kernels
 from jdistest.core.checks import number
 from jdistest.learning import covers
 from jdistest.simulate import scores
-from jdistest.simulate.densities import Densities
+from jdistest.simulate.densities import Densities, continuous_family
 from jdistest.simulate.measurements import Measurements, PairedMeasurements, TwoMeasurements
 from jdistest.simulate.scenarios import OneSample, Pairs, Responses, Scenario, TwoSamples
 from jdistest.simulate.settings import Settings, require_known
@@ -26,7 +26,7 @@ ONE, TWO = (OneSample.gives,), (TwoSamples.gives,)
 DATA = ("data", "other", "x", "y", "counts", "key")  # arguments that no option may set
 CODE = ("Kernel", "Transformed")  # these need Python, which a config cannot hold
 ON_HOST = ("fit_counts",)  # the shape of its answer depends on the values
-FROM_SCENARIO = ("reference", "domain_size", "n_coins", "hypotheses", "null")
+FROM_SCENARIO = ("reference", "domain_size", "n_coins", "hypotheses", "null", "resolution")
 
 
 class Procedure(NamedTuple):
@@ -108,6 +108,8 @@ def named_procedure(name: str, options: dict[str, Any], facts: Scenario | None) 
             data = data[:1]
         if isinstance(arguments.get("stop"), dict):
             extra["stop"] = _steps(_StepRate(**arguments["stop"]), len(data[0]), gamma or 1.0)
+        if isinstance(arguments.get("reference"), str):
+            extra["reference"] = continuous_family(arguments["reference"])
         if name == "regression_test":
             extra |= _model(arguments, facts, data[2:])
         result = function(*data[: 2 if facts else None], **arguments | extra)
