@@ -98,7 +98,7 @@ def _of_measurements(
         return []
     if not law.shape:
         pooled = levels._replace(below=levels.below.ravel(), above=levels.above.ravel())
-        binned, column = profile(np.sort(wrapped.values, axis=None), pooled)
+        binned, column = profile(np.sort(wrapped.values, axis=None), step.max(), pooled)
         lines += binned.sentences(column)
     if not resolution and (step := find_step(measured._replace(values=np.sort(values, None)))):
         lines.append(

@@ -62,7 +62,7 @@ def continuous_identity(
     ascending, size = measured.sorted(), measured.values.shape[-1]
     step, ties, valid = read_rounding(ascending, resolution)
     more: dict[str, Any] = {"resolution": as_float(step), "ties": as_float(ties)}
-    freedom, names = None, ()
+    freedom, names = None, tuple[str, ...]()
     if is_family(reference) or known is not None:
         require_concrete(TRACED, measured.values)
         family = read_family(reference, known)
@@ -78,7 +78,7 @@ def continuous_identity(
         measured = measured._replace(values=law.wrapped(measured.values))
         ascending = measured.sorted()
     levels = transform(ascending if law.is_shared else measured, law, step, key)
-    binned, column = profile(ascending.values if law.is_shared else None, levels)
+    binned, column = profile(ascending.values if law.is_shared else None, step, levels)
     mass, plan = as_float(np.diff(order.EDGES)), dense_plan(order.N_BINS, np.asarray(size))
     null = order.Binned(mass, alias_table(mass), np.int64(size), plan)
     strays = as_float(levels.is_impossible.sum(axis=-1))
@@ -115,7 +115,7 @@ def read_rounding(ascending: Measurements, resolution: float | None) -> list[Any
     return [step, ties, is_clear]
 
 
-def profile(ascending: AnyArray | None, levels: Levels) -> tuple[Profile, Column]:
+def profile(ascending: AnyArray | None, step: AnyArray, levels: Levels) -> tuple[Profile, Column]:
     """The draws in bins. A reference need have no inverse, so the bins' edges are read off the
     sorted values, in log odds, on which a tail is nearly straight. If None, they stay levels."""
     bins = order.bin_of(levels.below, levels.above)
@@ -124,8 +124,12 @@ def profile(ascending: AnyArray | None, levels: Levels) -> tuple[Profile, Column
     if ascending is not None:
         wanted = _log_odds(edges, 1 - edges)
         odds = xp.sort(_log_odds(levels.below, levels.above))
-        rows = (each.reshape(-1, each.shape[-1]) for each in (odds, ascending))
-        edges = map_rows(lambda odds, values: xp.interp(wanted, odds, values), *rows)
+
+        def read_off(odds: AnyArray, values: AnyArray, half: AnyArray) -> AnyArray:
+            return xp.interp(wanted, odds, values, values[0] - half[0], values[-1] + half[0])
+
+        rows = (each.reshape(-1, each.shape[-1]) for each in (odds, ascending, step[..., None] / 2))
+        edges = map_rows(read_off, *rows)
         edges = edges.reshape(*counts.shape[:-1], -1)
     edges, column = from_origin(edges)
     return profile_of(counts, as_float(np.diff(order.EDGES)), edges), column

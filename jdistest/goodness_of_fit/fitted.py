@@ -63,7 +63,7 @@ def freedom(fit: Fit, size: int) -> Freedom:
 
     with np.errstate(all="ignore"):
         quantiles = fit.family.quantiles(order.EDGES[is_kept], *shapes)
-        free = np.flatnonzero(is_free[:-2])
+        free = np.flatnonzero(is_free[:-2]).tolist()
         slopes = [(nudged(k, NUDGE) - nudged(k, -NUDGE)) / (2 * NUDGE) for k in free]
         density = source.pdf(quantiles, *shapes)
         slopes += [

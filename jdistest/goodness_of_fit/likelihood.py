@@ -113,7 +113,7 @@ def fit(family: Family, ascending: Float[np.ndarray, "*batch m"], step: np.ndarr
     params = np.hstack([*shapes, centre + unit * loc, unit * scale])
     if not batch and not has_settled[0]:
         raise ValueError(_failure(family, f"ran off to {np.array2string(params[0], precision=4)}"))
-    return Fit(family, params.reshape(*batch, -1), has_settled.reshape(batch), moves.any(axis=0))
+    return Fit(family, params.reshape(*batch, -1), has_settled.reshape(batch), moves.max(axis=0))
 
 
 def _failure(family: Family, what: str) -> str:
