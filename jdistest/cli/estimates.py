@@ -108,11 +108,13 @@ def distance(
     """
     from jdistest.cli.labels import are_measurements, require_labels
 
-    second_sample = other, other_column, other_count_column, by
+    second_sample = other, [*filter(None, [other_column])], other_count_column, by
     if (reference is None) != any(second_sample):
         raise ValueError("give either --reference or a second sample (--other or --by).")
     if reference is None:
-        data, second, names = two_samples(run.inputs, file, column, count_column, *second_sample)
+        data, second, names = two_samples(
+            run.inputs, file, [column], count_column, *second_sample, as_labels=True
+        )
         if not (count_column or other_count_column) and are_measurements(second):
             require_labels(data, column)
         result = jd.tv_distance(data, other=second, key=run.seed)

@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import IO, Any
@@ -14,12 +13,10 @@ import polars as pl
 
 from jdistest.cli.distributions import SCIPY_CALL, from_call, from_table, is_prose, scipy_family
 from jdistest.cli.labels import (
-    are_measurements,
-    as_label,
-    label_array,
     near_twins,
     require_few_labels,
     require_one_spelling,
+    tally_of,
 )
 from jdistest.cli.reader.formats import MAX_BYTES
 from jdistest.cli.reader.table import MAX_ROWS, Reading, Table, readable
@@ -48,32 +45,24 @@ class Inputs:
         read: Callable[[Table, str], pl.Series] = Table.labels,
     ) -> dict[Any, int]:
         """How often each value occurs, whether the file lists observations or frequencies."""
-        return self.tallies(path, [(column, count_column)], read)[0]
+        with self._open(path, [*filter(None, [column, count_column])]) as table:
+            rows = self._complete(table, [read(table, column)], count_column)
+            return tally_of(self._totals(table, rows, [column]))
 
-    def tallies(
-        self,
-        path: Path,
-        samples: list[tuple[str, str | None]],
-        read: Callable[[Table, str], pl.Series] = Table.labels,
-    ) -> list[dict[Any, int]]:
-        """A tally for each pair of a column and its counts."""
-        wanted = [name for sample in samples for name in sample if name is not None]
-        with self._open(path, wanted) as table:
-            return [self._tally(table, read(table, name), name, counts) for name, counts in samples]
-
-    def _tally(
-        self, table: Table, values: pl.Series, column: str, count_column: str | None
-    ) -> dict[Any, int]:
-        rows = self._complete(table, [values], count_column)
-        weight = pl.col("1").cast(pl.Float64).sum() if count_column else pl.len()
-        totals = rows.group_by("0").agg(weight).sort("0")
-        require_few_labels(len(totals), column)
-        if not count_column and len(totals) == len(rows) > 1 and len(table.names) > 1:
+    def _totals(self, table: Table, rows: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
+        """The distinct rows of labels, under these names, and last how often each occurs."""
+        keys, counts = rows.columns[: len(names)], rows.columns[len(names) :]
+        weight = pl.col(counts).cast(pl.Float64).sum() if counts else pl.len()
+        totals = rows.group_by(keys).agg(weight).sort(keys)
+        for name, labels in zip(names, totals, strict=False):
+            require_few_labels(labels.n_unique(), name)
+        if rows.width == 1 and len(totals) == len(rows) > 1 and len(table.names) > 1:
             self.notes.append(
-                f"Each value of {column!r} occurs once. If this is a frequency table, "
+                f"Each value of {names[0]!r} occurs once. If this is a frequency table, "
                 "name its counts with --count-column."
             )
-        return {as_label(str(value)): int(count) for value, count in totals.iter_rows()}
+        totals.columns = [*names, " ".join([*names, "count"])]
+        return totals
 
     def require_observations(self, path: Path, column: str) -> None:
         """Ask about a table of names and abundances, if ``column`` is one of those two."""
@@ -121,16 +110,6 @@ class Inputs:
         require_one_spelling(data, listed)
         return data
 
-    def pairs(self, path: Path, x: str, y: str, count_column: str | None) -> list[np.ndarray]:
-        """The distinct pairs of two columns' labels, as two arrays, and how often each occurs."""
-        wanted = [x, y] if count_column is None else [x, y, count_column]
-        with self._open(path, wanted) as table:
-            rows = self._complete(table, [table.labels(x), table.labels(y)], count_column)
-            weight = pl.len() if count_column is None else pl.col("2").sum()
-            totals = rows.group_by("0", "1").agg(weight.alias("2")).sort("0", "1")
-            labels = [label_array(totals[key], name) for key, name in (("0", x), ("1", y))]
-        return [*labels, totals["2"].to_numpy()]
-
     def columns(
         self,
         path: Path,
@@ -154,39 +133,36 @@ class Inputs:
         *,
         numeric: Collection[str] = (),
         text: Collection[str] = (),
+        optional: Collection[str] = (),
+        are_tallied: bool = False,
     ) -> list[pl.DataFrame]:
-        """``columns`` for several sets of columns of one file, each with its counts."""
+        """``columns`` for several sets of columns of one file, each with its counts. A row may
+        lack the ``optional`` ones. Rows that ``are_tallied`` are distinct labels and their counts.
+        """
         wanted = [name for names, counts in samples for name in [*names, counts] if name]
         readers = dict.fromkeys(text, Table.labels) | dict.fromkeys(numeric, Table.numbers)
+        usual = Table.labels if are_tallied else Table.values
+        side_by_side = len({tuple(names) for names, _ in samples}) > 1
         frames = []
         with self._open(path, wanted) as table:
             for names, count_column in samples:
-                read = {name: readers.get(name, Table.values)(table, name) for name in names}
-                rows = self._complete(table, list(read.values()), count_column)
+                read = {name: readers.get(name, usual)(table, name) for name in names}
+                rows = self._complete(table, [*read.values()], count_column, optional, side_by_side)
                 frame = pl.DataFrame(dict(zip(read, rows, strict=False)))
-                frames.append(_repeated(frame, rows[:, -1]) if count_column else frame)
+                if are_tallied:
+                    frames.append(self._totals(table, rows, [*read]))
+                else:
+                    frames.append(_repeated(frame, rows[:, -1]) if count_column else frame)
         return frames
 
-    def holds_measurements(
-        self,
-        path: Path,
-        column: str,
-        beside: Sequence[str] = (),
-        *,
-        paired: str | None = None,
-        by: str | None = None,
-    ) -> bool:
-        """Whether a column does, in the rows that have a ``paired`` value or in a group ``by``
-        another column. The table is found as if the columns ``beside`` it were read too."""
-        partner = by or paired or column
-        with suppress(ValueError), self._open(path, [column, partner, *beside]) as table:
-            if (values := table.values(column)).dtype == pl.String:
-                return False
-            labels = values if partner == column else table.labels(partner)
-            rows = pl.DataFrame({"value": values, "partner": labels}).drop_nulls()
-            # A third group is refused later.
-            samples = [group for _, group in islice(rows.group_by("partner"), 2)] if by else [rows]
-            return any(are_measurements(each["value"]) for each in samples if len(each))
+    def holds_measurements(self, path: Path, column: str, beside: Sequence[str]) -> bool:
+        """Whether a column has fractions or dates. The table is found as if the columns ``beside``
+        it were read too."""
+        with suppress(ValueError), self._open(path, [column, *beside]) as table:
+            values = table.values(column)
+            return values.dtype.is_temporal() or (
+                values.dtype.is_float() and (values % 1 > 0).any()
+            )
         return False  # it is read as labels, which reports any fault
 
     def distributions(self, source: str, column: str) -> dict[str, Any]:
@@ -239,18 +215,32 @@ class Inputs:
             self.notes.append(note)
 
     def _complete(
-        self, table: Table, columns: list[pl.Series], count_column: str | None = None
+        self,
+        table: Table,
+        columns: list[pl.Series],
+        count_column: str | None,
+        optional: Collection[str] = (),
+        may_end_early: bool = False,
     ) -> pl.DataFrame:
-        counts = None if count_column is None else table.counts(count_column)
-        rows = table.complete(columns, counts)
+        """Samples that stand side by side ``may_end_early``, and nothing is then missing."""
+        counts = [] if count_column is None else [table.counts(count_column)]
+        table.refuse_totals(columns, *counts)
+        rows = pl.DataFrame({str(i): column for i, column in enumerate(columns + counts)})
+        needed = [each for each in columns if each.name not in optional] + counts
+        if needed:
+            rows = rows.filter(*(each.is_not_null() for each in needed))
+        elif may_end_early:
+            rows = rows.filter(pl.any_horizontal(pl.all().is_not_null()).cum_sum(reverse=True) > 0)
+        if rows.is_empty():
+            raise ValueError(f"every row has a missing value: {table.gaps(columns + counts)}.")
         self.rows_used += len(rows)
         for column in (each.unique() for each in columns if each.dtype == pl.String):
             self._texts.append(column)
             if twins := near_twins(column):
                 self.notes.append(f"{column.name!r} has both {twins}; they count as two labels.")
-        if lost := len(table.rows) - len(rows):
+        if needed and (lost := len(table.rows) - len(rows)):
             self.rows_dropped += lost
-            gaps = table.gaps(columns if counts is None else [*columns, counts])
+            gaps = table.gaps(needed)
             self.dropped.append(f"Dropped {lost:,} of {len(table.rows):,} rows: {gaps}.")
         return rows
 

@@ -10,18 +10,21 @@ import polars as pl
 MAX_LABELS = 2_000_000
 
 
-def as_label(text: str) -> int | float | str:
+def as_label(text: str | None) -> int | float | str | None:
     """A number if that is how it would be typed, so that 10 sorts after 9 and 007 stays."""
+    if text is None:
+        return None
     if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text):
         return int(text)
     return float(text) if re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d+|(\.\d+)?e-\d+)", text) else text
 
 
-def label_array(column: pl.Series, name: str) -> np.ndarray:
-    distinct = column.unique()
-    require_few_labels(len(distinct), name)
-    codes = column.cast(pl.Enum(distinct)).to_physical().to_numpy()
-    return np.fromiter(map(as_label, distinct), object)[codes]
+def tally_of(totals: pl.DataFrame) -> dict[Any, int]:
+    """From a column of labels and one of their counts."""
+    return {
+        as_label(label): int(count)
+        for label, count in totals.cast({totals.columns[0]: pl.String}).iter_rows()
+    }
 
 
 def require_few_labels(count: int, column: str) -> None:
@@ -29,23 +32,16 @@ def require_few_labels(count: int, column: str) -> None:
         raise ValueError(f"{column!r} has {count:,} distinct values; the limit is {MAX_LABELS:,}.")
 
 
-def are_measurements(sample: pl.Series | dict[Any, int]) -> bool:
-    """The library's rule, for a column or a tally of observations. Dates count as fractional."""
-    from jdistest.core import data
+def are_measurements(tally: dict[Any, int]) -> bool:
+    """The library's rule, for a tally of observations. A few words, as "<0.1", may stray in."""
+    from jdistest.core.data import Observed
     from jdistest.core.points import looks_measured
 
-    if isinstance(sample, dict):
-        numbers = {label: count for label, count in sample.items() if not isinstance(label, str)}
-        if 2 * sum(numbers.values()) <= sum(sample.values()):  # a few words, as "<0.1", may stray
-            return False
-        values = np.repeat(data.label_array("data", list(numbers)), list(numbers.values()))
-    elif sample.dtype.is_temporal():
-        values = sample.to_physical().to_numpy().astype(float)
-    elif sample.dtype.is_numeric():
-        values = data.label_array("data", sample.to_numpy())
-    else:
+    numbers = {label: count for label, count in tally.items() if isinstance(label, int | float)}
+    if 2 * sum(numbers.values()) <= sum(tally.values()) - tally.get(None, 0):
         return False
-    return bool(looks_measured(data.Observed(values, None, np.array(True), positional=False)))
+    values = np.repeat(np.array([*numbers], float), [*numbers.values()])
+    return bool(looks_measured(Observed(values, None, np.array(True), positional=False)))
 
 
 def require_labels(tally: dict[Any, int], column: str) -> dict[Any, int]:

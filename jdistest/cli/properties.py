@@ -1,7 +1,6 @@
 """``jdistest test ...``."""
 
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option, Typer
@@ -9,7 +8,7 @@ from typer import Option, Typer
 import jdistest as jd
 from jdistest.cli import options
 from jdistest.cli.report import Finding, Run, analysis
-from jdistest.cli.samples import two_samples
+from jdistest.cli.samples import as_data, two_samples
 
 if TYPE_CHECKING:
     from jdistest.core.results import TestResult
@@ -117,21 +116,26 @@ def closeness(
     Example: jdistest test closeness examples/data/titanic.csv --column class
     --count-column people --by survived
     """
+    from jdistest.cli.labels import are_measurements
+
+    second_sample = other, other_column or [], other_count_column, by
     first, second, names = two_samples(
-        run.inputs, file, column, count_column, other, other_column, other_count_column, by
+        run.inputs, file, column, count_column, *second_sample, as_labels=bool(tolerance)
     )
+    is_counted = count_column or other_count_column
+    if tolerance and (
+        column[1:] or (not is_counted and any(map(are_measurements, (first, second))))
+    ):
+        raise ValueError("--tolerance is for one column of labels; drop it, or bin the values.")
     if not isinstance(first, dict):
-        if tolerance:
-            raise ValueError("--tolerance is for one column of labels; drop it, or bin the values.")
-        measured = jd.closeness_test(
-            jd.Points(first), jd.Points(second), key=run.seed, n_resamples=n_resamples
-        )
-        return _finding(
-            measured, lambda axis: jd.plots.differences(measured, first, second, axis, groups=names)
-        )
-    result = jd.closeness_test(
+        first, second = as_data(first), as_data(second)
+    result: Any = jd.closeness_test(
         first, second, key=run.seed, tolerance=tolerance, n_resamples=n_resamples
     )
+    if hasattr(result, "columns"):
+        return _finding(
+            result, lambda axis: jd.plots.differences(result, first, second, axis, groups=names)
+        )
     return _finding(
         result,
         lambda axis: jd.plots.two_samples(first, second, axis, name=column[0], groups=names),
@@ -154,19 +158,26 @@ def independence(
     Example: jdistest test independence examples/data/titanic.csv --x class --y survived
     --count-column people
     """
-    holds = partial(run.inputs.holds_measurements, file)
-    measured_sides = (holds(one[0], paired=two[0]) for one, two in ((x, y), (y, x)))
-    if x[1:] or y[1:] or (count_column is None and any(measured_sides)):
-        rows = run.inputs.columns(file, x + y, count_column=count_column)
-        sides = [jd.Points(rows[list(dict.fromkeys(names))]) for names in (x, y)]
-        measured = jd.independence_test(sides[0], sides[1], key=run.seed, n_resamples=n_resamples)
-        return _finding(
-            measured, lambda axis: jd.plots.dependence(measured, sides[0], sides[1], axis)
-        )
-    first, second, counts = run.inputs.pairs(file, x[0], y[0], count_column)
-    result = jd.independence_test(
+    from jdistest.cli.labels import as_label
+
+    measured = (run.inputs.holds_measurements(file, name, x + y) for name in x + y)
+    are_labels = not (x[1:] or y[1:] or (count_column is None and any(measured)))
+    (rows,) = run.inputs.frames(
+        file, [(x + y, count_column)], optional=x + y, are_tallied=are_labels
+    )
+    first: Any
+    second: Any
+    counts = None
+    if are_labels:
+        first, second = ([*map(as_label, rows[name])] for name in x + y)
+        counts = rows[:, -1].to_numpy()
+    else:
+        first, second = (as_data(rows[[*dict.fromkeys(names)]]) for names in (x, y))
+    result: Any = jd.independence_test(
         first, second, counts=counts, key=run.seed, n_resamples=n_resamples
     )
+    if hasattr(result, "columns"):
+        return _finding(result, lambda axis: jd.plots.dependence(result, first, second, axis))
     return _finding(
         result,
         lambda axis: jd.plots.association(first, second, axis, counts=counts, names=(x[0], y[0])),

@@ -1,7 +1,9 @@
 """Argument checks. Concrete bad values raise; traced ones become NaN and ``valid=False``."""
 
 from collections.abc import Callable, Collection
+from decimal import Decimal
 from functools import reduce
+from numbers import Real
 from operator import ge, gt, le, lt
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack, overload
 
@@ -46,10 +48,9 @@ def numeric(name: str, values: Any) -> AnyArray:
         raise ValueError(f"{name} has rows of different lengths; make them equal.") from None
     if array.dtype.kind in "biuf" or jnp.issubdtype(array.dtype, jnp.floating):
         return array
-    real = (int, float, np.integer, np.floating, np.bool_)
-    strangers = [item for item in array.ravel().tolist() if not isinstance(item, real)]
-    if strangers or array.dtype.kind != "O":
-        found = repr(strangers[0]) if strangers else array.dtype
+    real = (Real, Decimal, np.bool_)
+    strangers = (repr(item) for item in array.astype(object).flat if not isinstance(item, real))
+    if found := next(strangers, "" if array.dtype.kind == "O" else str(array.dtype)):
         raise ValueError(f"{name} must hold real numbers, but has {found}; convert it first.")
     return array.astype(np.float64)
 
@@ -68,12 +69,13 @@ def require_concrete(message: str, *values: Any) -> None:
         raise ValueError(message)
 
 
-def finite(name: str, values: AnyArray) -> tuple[AnyArray, AnyArray]:
-    """``values`` as floats, and whether all along the last axis are finite."""
+def finite(name: str, values: AnyArray, *, missing: bool = False) -> tuple[AnyArray, AnyArray]:
+    """``values`` as floats, and whether all along the last axis are finite. ``missing`` lets
+    concrete ones be NaN."""
     # A view, since JAX remembers the precision at which it first met each NumPy array.
     values = values.astype(float, copy=False)[...]
     return values, require(
-        xp.isfinite(values),
+        ~np.isinf(values) if missing and not is_traced(values) else xp.isfinite(values),
         values,
         lambda bad: f"{name} has the value {bad}; drop or fill the rows that are not finite.",
     )

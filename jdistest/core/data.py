@@ -1,8 +1,10 @@
 """The one way to take data: samples, ``Counts`` or a mapping, with labels kept as given."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from datetime import date, timedelta
+from dataclasses import dataclass, field, replace
+from datetime import UTC, date, time, timedelta
+from decimal import Decimal
+from numbers import Real
 from typing import Any, TypeAlias
 
 import jax
@@ -12,7 +14,14 @@ from numpy.typing import ArrayLike
 
 from jdistest.core.checks import numeric, require, require_unmasked
 from jdistest.core.execution import AnyArray, PyTree, is_traced, xp
-from jdistest.core.tables import counts_by_label, is_pandas_or_polars, require_samples
+from jdistest.core.precision import are_single, as_written, matching
+from jdistest.core.tables import (
+    counts_by_label,
+    in_numpy_time,
+    is_pandas_or_polars,
+    own_order,
+    require_samples,
+)
 
 
 class Counts(PyTree):
@@ -42,6 +51,7 @@ class Observed:
     weights: AnyArray | None
     valid: AnyArray  # (...), False only for traced input
     positional: bool  # a Counts array, whose symbols are just its positions
+    order: list[Any] | None = field(default=None, kw_only=True)  # of ordered categories
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -70,16 +80,19 @@ def is_labelled(value: Any) -> bool:
     return isinstance(value, Mapping) or (hasattr(value, "items") and np.ndim(value) == 1)
 
 
-def split_labelled(name: str, value: Any) -> tuple[np.ndarray, AnyArray]:
+def split_labelled(name: str, value: Any, *, missing: bool = False) -> tuple[np.ndarray, AnyArray]:
     """The labels of a mapping, and its values along the last axis."""
     pairs = list(value.items())
-    labels = key_array(name, (label for label, _ in pairs))
+    labels = key_array(name, (label for label, _ in pairs), missing=missing)
     entries = numeric(name, [entry for _, entry in pairs])
     return labels, xp.moveaxis(entries, 0, -1)
 
 
-def read_data(data: Data, name: str = "data", *, fractional: bool = False) -> Observed:
-    """Check ``data`` in any of its forms. ``fractional`` lets counts be real weights."""
+def read_data(
+    data: Data, name: str = "data", *, fractional: bool = False, missing: bool = False
+) -> Observed:
+    """Check ``data`` in any of its forms. ``fractional`` lets counts be real weights, and
+    ``missing`` lets labels be missing."""
     symbols: AnyArray
     if isinstance(data, Counts) and is_pandas_or_polars(data.array):
         data = Counts(counts_by_label(name, data.array))
@@ -88,9 +101,11 @@ def read_data(data: Data, name: str = "data", *, fractional: bool = False) -> Ob
         _require_shape(name, weights)
         return _counted(name, np.arange(weights.shape[-1]), weights, fractional, positional=True)
     if isinstance(data, Counts | Mapping):
-        symbols, weights = split_labelled(name, data.array if isinstance(data, Counts) else data)
+        table = data.array if isinstance(data, Counts) else data
+        symbols, weights = split_labelled(name, table, missing=missing)
         _require_shape(name, weights)
-        return _counted(name, symbols, weights, fractional, positional=False)
+        counted = _counted(name, symbols, weights, fractional, positional=False)
+        return replace(counted, order=own_order(getattr(table, "index", None)))
     if isinstance(data, PyTree):
         raise ValueError(
             f"{name} is {type(data).__name__}, but labels are needed here; pass samples of labels "
@@ -99,12 +114,13 @@ def read_data(data: Data, name: str = "data", *, fractional: bool = False) -> Ob
     if is_pandas_or_polars(data):
         require_samples(name, data)
     try:
-        symbols = label_array(name, data)
+        symbols = label_array(name, data, missing=missing)
     except jax.errors.TracerArrayConversionError:
         symbols = jnp.asarray(data)
     _require_shape(name, symbols)
     valid = ~jnp.isnan(symbols).any(-1) if is_traced(symbols) else np.ones(symbols.shape[:-1], bool)
-    return Observed(symbols, None, valid & refuse_probabilities(name, symbols), positional=False)
+    valid = valid & refuse_probabilities(name, symbols)
+    return Observed(symbols, None, valid, positional=False, order=own_order(data))
 
 
 def refuse_probabilities(name: str, symbols: AnyArray, rounding: float = 1e-6) -> AnyArray:
@@ -156,7 +172,8 @@ def _counted(
 class Labels:
     """The label of each code. Hashable, so a result can carry it as static data."""
 
-    values: np.ndarray
+    values: np.ndarray  # any None, which stands for a missing value, is last
+    is_ordered: bool = False  # whether their order means something, unlike the alphabet's
 
     def __getitem__(self, code: Any) -> Any:
         return self.values.item(int(code))
@@ -179,11 +196,12 @@ def label_of(labels: Labels | None, code: Any) -> Any:
     return int(code) if labels is None else labels[code]
 
 
-def label_array(name: str, values: Any) -> np.ndarray:
-    """Labels as int64 where all are whole numbers, otherwise as they came."""
+def label_array(name: str, values: Any, *, missing: bool = False) -> np.ndarray:
+    """Labels as int64 where all are whole numbers, as float64 or NumPy's times where all are of
+    those sorts, and otherwise as they came. A ``missing`` one is NaN, NaT or None."""
     require_unmasked(name, values)
     try:
-        array = np.asarray(values)
+        array = np.asarray(in_numpy_time(values))
     except ValueError:
         raise ValueError(
             f"{name} has data sets of different sizes; pass them one at a time, or as Counts."
@@ -192,22 +210,45 @@ def label_array(name: str, values: Any) -> np.ndarray:
     kind = "" if hasattr(values, "dtype") else array.dtype.kind
     if kind in ("U", "S") or (kind == "f" and np.any(abs(array) > np.float64(2**53))):
         array = np.asarray(values, dtype=object)
-    return _narrow(name, array)
+    return _with_gaps(name, array, missing)
 
 
-def key_array(name: str, keys: Iterable[Any]) -> np.ndarray:
+def key_array(name: str, keys: Iterable[Any], *, missing: bool = False) -> np.ndarray:
     """The labels of a mapping, which may be tuples."""
-    return _narrow(name, np.fromiter(keys, dtype=object))
+    return _with_gaps(name, np.fromiter(keys, dtype=object), missing)
+
+
+def encode(*arrays: AnyArray, order: list[Any] | None = None) -> tuple[Labels, list[np.ndarray]]:
+    """``factorize``, for labels that may be missing or have an ``order`` of their own."""
+    gaps = [_gaps("data", np.asarray(array)) for array in arrays]
+    has_gaps = any(each.any() for each in gaps)
+    present = (_narrow(array[~each]) for array, each in zip(arrays, gaps, strict=True))
+    labels, codes = factorize(*(present if has_gaps else arrays))
+    is_ordered = labels.dtype.kind in "iufmM" or (len(labels) > 0 and _sort_key(labels[-1])[0] < 2)
+    places = {label: place for place, label in enumerate(order or ())}
+    if places and all(label in places for label in labels.tolist()):
+        ranking = np.argsort([places[label] for label in labels.tolist()])
+        labels, is_ordered = labels[ranking], True
+        codes = [np.argsort(ranking).astype(np.int32)[each] for each in codes]
+    if has_gaps:
+        every = [np.full(each.shape, len(labels), np.int32) for each in gaps]
+        for full, each, own in zip(every, gaps, codes, strict=True):
+            full[~each] = own
+        labels, codes = np.append(labels.astype(object), np.array(None)), every
+    return Labels(labels, is_ordered), codes
 
 
 def factorize(*arrays: AnyArray) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The distinct labels of concrete arrays, sorted, and each array as codes into them."""
+    """The distinct labels of concrete arrays, sorted, and each array as codes into them. Numbers
+    match at the coarsest of the arrays' precisions."""
+    filled = [array for array in arrays if array.size] or arrays[:1]
     # NumPy brings times to one unit; as objects they would be dates, datetimes or integers.
-    if len({array.dtype.kind if array.dtype.kind in "mM" else array.dtype for array in arrays}) > 1:
-        arrays = tuple(array.astype(object) for array in arrays)
-    flat = np.concatenate([array.ravel() for array in arrays])
-    labels, codes = _unique(flat)
+    if len({array.dtype.kind if array.dtype.kind in "mM" else array.dtype for array in filled}) > 1:
+        filled = [array.astype(object) for array in filled]
+    labels, codes = _unique(np.concatenate([array.ravel() for array in filled]))
     pieces = np.split(codes.astype(np.int32), np.cumsum([array.size for array in arrays])[:-1])
+    if labels.dtype.kind in "fO":
+        labels, pieces = _matched(labels, pieces)
     return labels, [piece.reshape(array.shape) for piece, array in zip(pieces, arrays, strict=True)]
 
 
@@ -224,54 +265,105 @@ def _unique(flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.unique(flat, return_inverse=True)
 
 
-def _sort_key(label: Any) -> tuple[int, Any]:
-    is_number = isinstance(label, int | float | np.integer | np.floating)
-    return (0, label) if is_number else (1, repr(label))
+def _matched(labels: np.ndarray, codes: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Merge the numbers that differ only by rounding, under the most precise array's label."""
+    numbers = labels
+    if labels.dtype == object:
+        if not any(isinstance(label, float) for label in labels):
+            return labels, codes
+        numbers = np.array([x if isinstance(x, Real) else np.nan for x in labels], float)
+    is_single = [bool(are_single(numbers[each])) for each in codes]
+    group = matching(numbers, is_single=any(is_single)).astype(np.int32)
+    if not labels.size or group[-1] + 1 == len(labels):
+        return labels, codes
+    chosen = np.empty(group[-1] + 1, int)
+    for place in np.argsort(is_single, stable=True)[::-1]:
+        chosen[group[codes[place]]] = codes[place]
+    return labels[chosen], [group[each] for each in codes]
 
 
-def _narrow(name: str, array: np.ndarray) -> np.ndarray:
+def _sort_key(label: Any) -> tuple[Any, ...]:
+    """Numbers, then intervals and times of day, and then what has no order."""
+    if isinstance(label, str):  # the commonest, and the test for a number is slow
+        return 2, repr(label)
+    if isinstance(label, Real):
+        return 0, label
+    is_ordered = isinstance(label, time) or hasattr(label, "closed_left")
+    return (1, type(label).__name__, label) if is_ordered else (2, repr(label))
+
+
+def _gaps(name: str, array: np.ndarray) -> np.ndarray:
+    """Which entries are missing."""
+    if array.dtype != object:
+        return np.isnan(array) if array.dtype.kind in "fmMV" else np.zeros(array.shape, bool)
+    try:
+        absent = set(filter(_is_missing, set(array.ravel().tolist())))
+    except TypeError:
+        raise ValueError(f"{name} holds lists or arrays where labels belong.") from None
+    if not absent:
+        return np.zeros(array.shape, bool)
+    return np.fromiter(map(absent.__contains__, array.flat), bool).reshape(array.shape)
+
+
+def _with_gaps(name: str, array: np.ndarray, is_allowed: bool) -> np.ndarray:
+    if not (gaps := _gaps(name, array)).any():
+        return _narrow(array)
+    if not is_allowed:
+        raise ValueError(
+            f"{name} has a missing value ({array[gaps][0]}); drop those entries or give them a "
+            "label."
+        )
+    present = _narrow(array[~gaps])
+    filled = np.full(array.shape, None, present.dtype if present.dtype.kind in "fmM" else object)
+    filled[~gaps] = present
+    return filled
+
+
+def _narrow(array: np.ndarray) -> np.ndarray:
     kind = array.dtype.kind
     if kind == "O":
-        try:
-            distinct = set(array.ravel().tolist())
-        except TypeError:
-            raise ValueError(f"{name} holds lists or arrays where labels belong.") from None
-        for label in filter(_is_missing, distinct):
-            raise ValueError(_missing(name, label))
-        if times := _as_times(distinct):
-            return _narrow(name, np.array([times[x] for x in array.flat]).reshape(array.shape))
-        return array.astype(np.int64) if all(map(_fits_int64, distinct)) else array
-    if kind in "fmM":
-        require(~np.isnan(array), array, lambda bad: _missing(name, bad))
+        return _narrow_objects(array)
     if kind in "mM" and np.datetime_data(array.dtype)[0] == "ns":
         coarser = array.astype(f"{kind}8[us]")  # prints as a time, not as an integer
         return coarser if np.array_equal(coarser, array) else array
-    if kind == "f":
+    if jnp.issubdtype(array.dtype, jnp.floating):
+        array = as_written(array) if array.itemsize == 2 else array
         is_whole = np.all(array == np.floor(array)) and np.all(abs(array) < np.float64(2**63))
-        return array.astype(np.int64 if is_whole else np.float64)
+        is_rounded = array.dtype == np.float32 and np.any(abs(array) > 2**24)
+        return array.astype(np.int64 if is_whole and not is_rounded else np.float64)
     if kind in "bi" or (kind == "u" and array.max(initial=0) < 2**63):
         return array.astype(np.int64, copy=False)
     return array
 
 
+def _narrow_objects(array: np.ndarray) -> np.ndarray:
+    distinct = set(array.ravel().tolist())
+    if times := _as_times(distinct):
+        return _narrow(np.array([times[x] for x in array.flat]).reshape(array.shape))
+    if not all(isinstance(x, Real | Decimal | np.bool_) for x in distinct):
+        return array
+    if all(abs(x) < 2**63 and x == int(x) for x in distinct):
+        return array.astype(np.int64)
+    if not any(isinstance(x, int | np.integer) for x in distinct):
+        return array.astype(np.float64)
+    return np.frompyfunc(lambda x: x if isinstance(x, int | np.integer) else float(x), 1, 1)(array)
+
+
 def _as_times(labels: set[Any]) -> dict[Any, Any] | None:
-    """Each label as NumPy's time or duration, if all are of one of these sorts and have no zone."""
+    """Each label as NumPy's time in UTC, or its duration, if all are of one of these sorts."""
+
+    def plain(label: Any) -> Any:
+        if hasattr(label, "asm8"):  # pandas has nanoseconds
+            return label.asm8
+        has_zone = getattr(label, "tzinfo", None) is not None
+        return label.astimezone(UTC).replace(tzinfo=None) if has_zone else label
+
     for python_type, numpy_type in [(date, np.datetime64), (timedelta, np.timedelta64)]:
-        sorts = (python_type, numpy_type)
-        if all(isinstance(x, sorts) and getattr(x, "tzinfo", None) is None for x in labels):
-            return {x: numpy_type(getattr(x, "asm8", x)) for x in labels}  # pandas has nanoseconds
+        if all(isinstance(x, (python_type, numpy_type)) for x in labels):
+            return {x: numpy_type(plain(x)) for x in labels}
     return None
-
-
-def _fits_int64(label: Any) -> bool:
-    is_number = isinstance(label, int | float | np.integer | np.floating | np.bool_)
-    return is_number and abs(label) < np.inf and label == int(label) and abs(int(label)) < 2**63
 
 
 def _is_missing(label: Any) -> bool:
     # NaN is unequal to itself, and pandas' NA answers a comparison with NA.
     return label is None or str(label == label) != "True"
-
-
-def _missing(name: str, value: Any) -> str:
-    return f"{name} has a missing value ({value}); drop those entries or give them a label."

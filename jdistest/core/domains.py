@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jdistest.core.checks import require, require_concrete
-from jdistest.core.data import Data, Labels, Observed, factorize, read_data
+from jdistest.core.data import Data, Labels, Observed, encode, read_data
 from jdistest.core.execution import AnyArray, Numeric, is_traced, segment_sum, xp
 from jdistest.core.numerics import X64_HINT, as_float, fits_an_integer, pad
 from jdistest.core.sorting import inverse_permutation, take_along, to_front
@@ -98,8 +98,9 @@ def pooled(*datasets: Observed, name: str = "the data") -> list[Coded]:
     if lengths and (is_traced(symbols) or not all(array.dtype == np.int64 for array in symbols)):
         return [on_range(data, min(lengths), name) for data in datasets]
     require_concrete(f"{name} mix traced samples with a mapping; use arrays for both.", symbols)
-    labels, codes = factorize(*symbols)
-    return [recode(*pair, len(labels), labels) for pair in zip(datasets, codes, strict=True)]
+    labels, codes = encode(*symbols, order=max((data.order or [] for data in datasets), key=len))
+    pairs = zip(datasets, codes, strict=True)
+    return [replace(recode(*pair, len(labels)), labels=labels) for pair in pairs]
 
 
 def _scatter(codes: AnyArray, weights: AnyArray | None, width: int) -> AnyArray:
@@ -190,7 +191,7 @@ def entries(data: Observed) -> tuple[AnyArray, AnyArray]:
 
 def read_pair(data: Data, other: Data) -> tuple[Pair, Labels | None]:
     """Two data sets, or batches that broadcast, with the labels of their codes."""
-    samples = [read_data(data), read_data(other, "other")]
+    samples = [read_data(data, missing=True), read_data(other, "other", missing=True)]
     batch = common_batch([each.batch_shape for each in samples], "data and other")
     sizes = [xp.broadcast_to(each.size, batch) for each in samples]
     valid = fits_an_integer(sum(sizes), "data and other have")
@@ -252,8 +253,8 @@ def sortable(side: Observed) -> tuple[AnyArray, Labels | None]:
     """Symbols that can be sorted, and their labels. Traced ones are numbers already."""
     if is_traced(side.symbols):
         return side.symbols, None
-    labels, (codes,) = factorize(side.symbols)
-    return codes, Labels(labels)
+    labels, (codes,) = encode(side.symbols, order=side.order)
+    return codes, labels
 
 
 def numbered_within(data: Observed, size: int) -> tuple[Observed, Labels | None]:

@@ -1,16 +1,19 @@
 """Measurements: numbers, dates and factors in named columns, and how they differ from labels."""
 
+from contextlib import suppress
 from dataclasses import replace
-from datetime import date
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jdistest.core.checks import finite, numeric, require, require_unmasked
-from jdistest.core.data import Labels, Observed, factorize, label_array
+from jdistest.core.data import Labels, Observed, encode, label_array
 from jdistest.core.execution import AnyArray, PyTree, is_traced, stop_gradient, xp
 from jdistest.core.sorting import sort
-from jdistest.core.tables import is_frame
+from jdistest.core.tables import in_memory, in_numpy_time, is_categorical, is_frame, own_order
+
+DAY = np.timedelta64(1, "D")
 
 
 class Points(PyTree):
@@ -39,16 +42,18 @@ class Columns(NamedTuple):
     valid: AnyArray  # (...)
 
 
-def read_columns(name: str, table: Any, *, batch: bool = False) -> Columns:
-    """A vector, a matrix or a data frame. With ``batch``, an array may have leading axes."""
+def read_columns(name: str, table: Any, *, batch: bool = False, missing: bool = False) -> Columns:
+    """A vector, a matrix or a data frame. With ``batch``, an array may have leading axes. With
+    ``missing``, concrete values may be missing, and are then NaN."""
     values: AnyArray
-    if is_frame(table):
+    if is_frame(table := in_memory(table)):
         if len(set(labels := list(table.columns))) < max(len(labels), 1):
             raise ValueError(f"{name} has the columns {labels}; give each its own name.")
-        read = [_read_column(f"{name}[{each!r}]", str(each), table[each]) for each in labels]
-        values, columns = np.stack([values for values, _ in read]).T, [each for _, each in read]
+        read = [_read_column(f"{name}[{x!r}]", str(x), table[x], missing) for x in labels]
+        values = np.stack([values for values, _ in read], dtype=float).T
+        columns = [each for _, each in read]
     else:
-        values, only = _read_column(name, str(getattr(table, "name", None) or name), table)
+        values, only = _read_column(name, str(getattr(table, "name", None) or name), table, missing)
         width = values.shape[-1] if values.ndim > 1 else 1
         columns = [
             only._replace(name=f"{name}[:, {j}]") if width > 1 else only for j in range(width)
@@ -58,30 +63,37 @@ def read_columns(name: str, table: Any, *, batch: bool = False) -> Columns:
             f"{name} has shape {values.shape} but must have shape (n,) or (n, d), with a row for "
             f"each observation{'' if batch else '; use jax.vmap for many designs'}."
         )
-    values, valid = finite(name, values[:, None] if values.ndim == 1 else values)
+    values, valid = finite(name, values[:, None] if values.ndim == 1 else values, missing=missing)
     return Columns(values, tuple(columns), xp.all(valid, axis=-1))
 
 
-def _read_column(where: str, name: str, values: Any) -> tuple[AnyArray, Column]:
+def _read_column(where: str, name: str, values: Any, missing: bool) -> tuple[AnyArray, Column]:
     require_unmasked(where, values)
-    dtype = getattr(values, "dtype", None)
-    kind, is_factor = getattr(dtype, "kind", "O"), str(dtype).lower().startswith(("categ", "enum"))
-    if hasattr(values, "to_timestamp") and str(dtype).startswith("period"):
-        values, kind = getattr(values, "dt", values).to_timestamp(), "M"
-    if kind in "OUST" and np.iterable(values):
-        first = next(iter(values), None)
-        kind = "M" if isinstance(first, date | np.datetime64) and not is_factor else kind
-        is_factor |= isinstance(first, str | bytes)
-    if is_factor:
-        levels, (codes,) = factorize(label_array(where, values))
-        return codes, Column(name, Labels(levels))
-    if kind not in "mM":
-        return numeric(where, values), Column(name)
-    if kind == "M":
-        values = np.asarray(values, "datetime64[us]") - np.datetime64(0, "us")
-    return np.asarray(values) / np.timedelta64(1, "D"), Column(
-        name, is_time=True, is_date=kind == "M"
-    )
+    is_factor = is_categorical(values)
+    with suppress(ValueError):
+        if not is_factor:
+            return numeric(where, in_numpy_time(values)), Column(name)
+    array = label_array(where, values, missing=missing)
+    if array.dtype.kind in "mM" and not is_factor:
+        return _in_days(name, array)
+    first = next((each for each in array.flat if each is not None), 0)
+    if array.ndim != 1 or (isinstance(first, Real) and not is_factor):
+        array = np.where(array == np.array(None), np.nan, array) if array.dtype == object else array
+        return numeric(where, array), Column(name)
+    levels, (codes,) = encode(array, order=own_order(values))
+    count = len(levels) - (levels[-1] is None)
+    levels = replace(levels, values=levels.values[:count])
+    return np.where(codes < count, codes, np.nan), Column(name, levels if count else None)
+
+
+def _in_days(name: str, times: np.ndarray) -> tuple[np.ndarray, Column]:
+    """Nanoseconds are counted from a midnight nearby, or a float would not hold them."""
+    is_date, origin = times.dtype.kind == "M", 0
+    if is_date:
+        is_fine = np.datetime_data(times.dtype)[0] == "ns"
+        origin = int(np.nanmin(times).astype("M8[D]").astype(int)) if is_fine else 0
+        times = times - np.datetime64(origin, "D")
+    return times / DAY, Column(name, is_time=True, is_date=is_date, origin=float(origin))
 
 
 def recentred(*tables: Columns) -> list[Columns]:
@@ -89,16 +101,15 @@ def recentred(*tables: Columns) -> list[Columns]:
     as timestamps do. Their values then keep their digits in float32."""
     if is_traced([table.values for table in tables]):
         return list(tables)
-    axes = [tuple(range(table.values.ndim - 1)) for table in tables]
-    low = np.min([table.values.min(own) for table, own in zip(tables, axes, strict=True)], axis=0)
-    high = np.max([table.values.max(own) for table, own in zip(tables, axes, strict=True)], axis=0)
+    rows = [table.values.reshape(-1, len(table.columns)) for table in tables]
+    low, high = (end.reduce([end.reduce(each) for each in rows]) for end in (np.fmin, np.fmax))
     unit = 10.0 ** np.ceil(np.log10(np.where(high > low, high - low, 1), dtype=float))
     is_far = (abs(low) > 10 * unit) & [not column.levels for column in tables[0].columns]
     if not is_far.any():
         return list(tables)
     origins = np.where(is_far, np.round(low / unit) * unit, 0)
     pairs = zip(tables[0].columns, origins.tolist(), strict=True)
-    columns = tuple(column._replace(origin=origin) for column, origin in pairs)
+    columns = tuple(column._replace(origin=column.origin + moved) for column, moved in pairs)
     return [table._replace(values=table.values - origins, columns=columns) for table in tables]
 
 
@@ -125,7 +136,8 @@ def looks_measured(data: Observed) -> AnyArray:
     ordered = sort(stop_gradient(data.symbols))
     ends = [(0, 0)] * (ordered.ndim - 1) + [(1, 1)]
     steps = xp.pad(xp.diff(ordered) > 0, ends, constant_values=True)
-    return ((steps[..., 1:] & steps[..., :-1]).mean() > 0.5) & (ordered != xp.floor(ordered)).any()
+    n_own, n_present = (steps[..., 1:] & steps[..., :-1]).sum(), (ordered == ordered).sum()
+    return (2 * n_own > n_present) & (ordered > xp.floor(ordered)).any()
 
 
 def require_labels(

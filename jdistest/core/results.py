@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import field, fields, replace
+from datetime import date, timedelta
 from functools import reduce
 from textwrap import TextWrapper
 from typing import Any, ClassVar, Literal, NamedTuple, Self, cast, dataclass_transform
@@ -220,14 +221,14 @@ class Explanation(Result):
         error of their expected counts are left out; within about three, unless ``rejected``."""
         lines = []
         if novel := self.entries("novel"):
-            listing = ", ".join(f"{each['label']!r} (seen {each['observed']:,})" for each in novel)
+            listing = ", ".join(f"{_name(x['label'])} (seen {x['observed']:,})" for x in novel)
             unnamed = int(self.novel_draws) - sum(each["observed"] for each in novel)
             others = f", and others (seen {unnamed:,} in all)" if unnamed > 0 else ""
             lines.append(f"{self.novelty.capitalize()} values: {listing}{others}.")
         for kind in ("over", "under"):
             least = 0.5 if rejected else 4
             if found := [each for each in self.entries(kind) if _deviance(each) >= least]:
-                named = (f"{each['label']!r} ({seen_and_expected(each)})" for each in found)
+                named = (f"{_name(each['label'])} ({seen_and_expected(each)})" for each in found)
                 lines.append(f"Most {kind}-represented: {', '.join(named)}.")
         return lines
 
@@ -298,6 +299,14 @@ def _top_k(strength: jax.Array) -> jax.Array:
 _top_places = primitive(lambda values: np.argsort(-values, stable=True)[:N_NAMED], _top_k)
 
 
+def _name(label: Any) -> str:
+    if type(label) is tuple and label[1:]:
+        return f"({', '.join(map(_name, label))})"
+    if isinstance(label, date | timedelta):
+        return str(label).removesuffix(" 00:00:00")
+    return "missing" if label is None else repr(label)
+
+
 def _deviance(entry: dict[str, Any]) -> float:
     expected = np.float64(max(entry["expected"], 1e-30))
     return float(deviance(entry["observed"] - expected, expected))
@@ -362,6 +371,7 @@ class JointResult(TestResult):
     departures: tuple[str, ...] = static(hidden=True)
     wordings: tuple[str, ...] = static(hidden=True)
     obstacle: str = static(default="", hidden=True)  # a clause, if no such data could be rejected
+    remarks: tuple[str, ...] = static(default=(), hidden=True)  # sentences that follow the finding
 
     has_fixed_shapes = True
 
@@ -407,7 +417,7 @@ class JointResult(TestResult):
     def details(self) -> list[str]:
         if not self.rejects():
             return self.explanation.sentences(rejected=False)
-        return [self.finding(), *self.explanation.sentences()]
+        return [self.finding(), *self.remarks, *self.explanation.sentences(not self.remarks)]
 
     def finding(self) -> str:
         """The clearest departure, as a sentence."""

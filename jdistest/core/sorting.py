@@ -66,6 +66,14 @@ to_front = primitive(
 )
 
 
+def run_ends(is_first: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """The first and the last place of each entry's run, from the entries that start one."""
+    n, axis = is_first.shape[-1], is_first.ndim - 1
+    places = xp.arange(n, dtype=np.int32, like=is_first).reshape((1,) * axis + (n,))
+    from_the_end = cummax(xp.where(xp.roll(is_first, -1, axis)[..., ::-1], places, 0), axis=axis)
+    return cummax(xp.where(is_first, places, 0), axis=axis), n - 1 - from_the_end[..., ::-1]
+
+
 def run_lengths(ordered: AnyArray) -> AnyArray:
     """The length of each run of equal values at its last place, and 0 elsewhere."""
     places = xp.broadcast_to(xp.arange(ordered.shape[-1], like=ordered), ordered.shape)

@@ -17,6 +17,36 @@ def is_pandas_or_polars(value: Any) -> bool:
     return is_frame(value) or (hasattr(value, "to_numpy") and hasattr(value, "name"))
 
 
+def in_memory(table: Any) -> Any:
+    """A lazy frame, or a table of Arrow's, as one of Polars'."""
+    if hasattr(type(table), "collect"):
+        return table.collect()
+    if hasattr(type(table), "column_names"):
+        import polars
+
+        return polars.DataFrame(table)
+    return table
+
+
+def in_numpy_time(column: Any) -> Any:
+    """pandas' periods as their starts, and its times with a zone in UTC."""
+    dtype = getattr(column, "dtype", None)
+    if type(dtype).__name__ == "PeriodDtype":
+        return getattr(column, "dt", column).to_timestamp()
+    return np.asarray(column, dtype.base) if hasattr(dtype, "tz") else column  # type: ignore[union-attr]
+
+
+def is_categorical(column: Any) -> bool:
+    return type(getattr(column, "dtype", None)).__name__.startswith(("Categorical", "Enum"))
+
+
+def own_order(column: Any) -> list[Any] | None:
+    """The categories of an ordered categorical of pandas, or of an Enum of Polars."""
+    is_ordered = is_categorical(column) and getattr(column.dtype, "ordered", None)
+    is_enum = type(getattr(column, "dtype", None)).__name__ == "Enum"
+    return column.dtype.categories.to_list() if is_ordered or is_enum else None
+
+
 def require_samples(name: str, data: Any) -> None:
     """Refuse a data frame, or a Series that may be a table of counts or probabilities."""
     if is_frame(_unnested(data)):
@@ -61,7 +91,7 @@ def _has_labels(series: Any) -> bool:
 
 def counts_by_label(name: str, table: Any) -> Any:
     """Counts in a Series or a data frame, as a mapping, a labelled Series or a plain array."""
-    table = _unnested(table)
+    table = _unnested(in_memory(table))
     columns = list(table.columns) if is_frame(table) else []
     if len(set(columns)) < len(columns):
         raise ValueError(f"{name} has two columns of one label; add them up.")

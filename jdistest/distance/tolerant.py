@@ -249,8 +249,10 @@ def tv_distance(
     tail = 0.0
     if (other := reference if isinstance(reference, Counts | Points) else other) is not None:
         # If only one sample's values repeat, the two barely overlap, which is a sound answer.
-        is_measured = looks_measured(read_data(other, "other"))
-        valid = require_labels(read_data(data), "tv_distance", where=is_measured).valid
+        is_measured = looks_measured(read_data(other, "other", missing=True))
+        valid = require_labels(
+            read_data(data, missing=True), "tv_distance", where=is_measured
+        ).valid
         pair, labels = read_pair(data, other)
         pair = pair._replace(valid=pair.valid & xp.broadcast_to(valid, pair.valid.shape))
         comparison, known, novelty = against_sample(pair), None, NOVELTY

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jdistest.core.execution import AnyArray, PyTree, dispatch, primitive, static, xp
-from jdistest.core.numerics import float_dtype, spaced
+from jdistest.core.numerics import float_dtype, pad, spaced
 from jdistest.core.points import Column
 from jdistest.kernels.coordinates import unit_range
 from jdistest.kernels.views import COLUMN, JOINT, OVERALL, PAIR, View
@@ -24,7 +24,7 @@ LINEAR_RANGE = 8  # standard deviations beyond which a score grows only logarith
 N_KNOTS = 64  # quantiles, between which ranks are interpolated
 MAX_COSINES = 128
 FEW_PAIRS = 15  # up to here a pair has four terms, and beyond only its product
-MAX_PAIRS = 1225  # those of 50 columns; more columns are seen one by one and all together
+BLOCKS, MAX_BLOCKS = 64, 128  # of columns, which are summed where there are too many to pair
 
 
 class Basis(PyTree):
@@ -51,9 +51,15 @@ class Basis(PyTree):
         )
 
     @property
+    def n_blocks(self) -> int:
+        """Column ``j`` lies in block ``j`` modulo this, and pairs are products of blocks' sums."""
+        return min(self.n_joined, max(BLOCKS, self.n_joined // 3), MAX_BLOCKS)
+
+    @property
     def pairs(self) -> list[tuple[int, int]]:
-        every = self.n_joined * (self.n_joined - 1) // 2 <= MAX_PAIRS
-        return list(combinations(range(self.n_joined if every else 0), 2))
+        """Of blocks. One of several columns is also paired with itself."""
+        shared = range(min(self.n_blocks, self.n_joined - self.n_blocks))
+        return [*combinations(range(self.n_blocks), 2), *zip(shared, shared, strict=True)]
 
     @property
     def joint_terms(self) -> tuple[np.ndarray, np.ndarray]:
@@ -73,9 +79,10 @@ class Basis(PyTree):
 
     @property
     def views(self) -> tuple[View, ...]:
+        blocks = [range(first, self.n_joined, self.n_blocks) for first in range(self.n_blocks)]
         columns: dict[str, list[Any]] = {
             COLUMN: [(column,) for column in range(self.n_columns)],
-            PAIR: self.pairs,
+            PAIR: [tuple(sorted({*blocks[a], *blocks[b]})) for a, b in self.pairs],
             JOINT: [tuple(range(self.n_joined))],
             OVERALL: [(self.n_columns - 1,)],
         }
@@ -102,7 +109,8 @@ class Basis(PyTree):
         found = [powers, _cosine(position[:, None] * frequencies[None, :, None])]
         if self.pairs:
             terms = 2 if len(self.pairs) <= FEW_PAIRS else 1
-            first, second = (powers[each, 1 : 1 + terms] for each in np.transpose(self.pairs))
+            sums = folded(powers[: self.n_joined, 1 : 1 + terms], self.n_blocks)
+            first, second = (sums[each] for each in np.transpose(self.pairs))
             found.append(first[:, :, None] * second[:, None])
         if self.n_joint:
             a, b, c = (
@@ -119,6 +127,15 @@ class Basis(PyTree):
         counts = [self.n_columns, *(count for count, _ in self.shapes.values())]
         parts = [part.reshape(k, -1, len(points)) for part, k in zip(parts, counts, strict=True)]
         return [xp.concatenate(parts[:2], axis=1), *(part.copy() for part in parts[2:])]
+
+
+def folded(columns: AnyArray, count: int) -> AnyArray:
+    """The sums of ``count`` blocks along the first axis. What one pair of columns shows, the
+    product of their blocks shows too, though more faintly."""
+    if len(columns) <= count:
+        return columns
+    padded = pad(columns, -(-len(columns) // count) * count, axis=0)
+    return padded.reshape(-1, count, *columns.shape[1:]).sum(axis=0)
 
 
 @dispatch("is_factor", host=True, prepares=True)

@@ -14,7 +14,7 @@ from jdistest.core.execution import AnyArray
 from jdistest.estimators.fingerprint import read_frequency_counts
 from jdistest.plots.bins import ranges
 from jdistest.plots.canvas import DATA, GUIDE, MODEL, legend, literal, prepared, require_no_batch
-from jdistest.two_sample.closeness import have_order
+from jdistest.two_sample.order import have_order
 
 MAX_BARS = 60  # beyond this, whole numbers are binned and labels are ranked
 RANK_BINS = 30
@@ -22,14 +22,17 @@ MOST_RANGES = 12
 IN_RANGES = "in ranges of about equal count"
 
 
-def read_one(data: Data) -> Observed:
-    observed = read_data(data)
+def read_one(data: Data, *, missing: bool = False) -> Observed:
+    observed = read_data(data, missing=missing)
     require_no_batch(observed.batch_shape)
     return observed
 
 
 def labels_of(coded: Coded) -> np.ndarray:
-    return np.arange(coded.domain_size) if coded.labels is None else coded.labels.values
+    if coded.labels is None:
+        return np.arange(coded.domain_size)
+    values = coded.labels.values
+    return np.append(values[:-1], np.array("missing", object)) if values[-1] is None else values
 
 
 def name_ticks(axis: Axes, labels: np.ndarray) -> np.ndarray:
@@ -80,7 +83,7 @@ def two_samples(
     Returns:
         The axis.
     """
-    first, second = pooled(read_one(data), read_one(other))
+    first, second = pooled(*(read_one(each, missing=True) for each in (data, other)))
     counts, labels = [first.counts(), second.counts()], labels_of(first)
     total, is_large = counts[0] + counts[1], first.domain_size > MAX_BARS // 2
     if is_large and not have_order(first.labels):

@@ -13,7 +13,7 @@ from jdistest.plots.canvas import ACCENT, DATA, MODEL, legend, literal, prepared
 from jdistest.plots.counts import IN_RANGES, MOST_RANGES, labels_of, read_one
 from jdistest.shape.poisson_binomial import PoissonBinomialResult
 from jdistest.shape.result import ShapeResult
-from jdistest.two_sample.closeness import have_order
+from jdistest.two_sample.order import have_order
 
 MAX_SIDE = 20  # labels along one side of a table
 STEP_DRAWS = 20  # a step of the hazard rate is pooled until it has this many
@@ -78,7 +78,7 @@ def association(
     Returns:
         The axis.
     """
-    coded = [pooled(read_one(side))[0] for side in (x, y)]
+    coded = [pooled(read_one(side, missing=True))[0] for side in (x, y)]
     weights = np.ones(coded[0].symbols.shape) if counts is None else np.asarray(counts, float)
     across, up = (_side(each, weights) for each in coded)
     table = np.zeros((len(across.ticks), len(up.ticks)))

@@ -56,9 +56,12 @@ def differences(
     named = int(result.explanation.over.code[0])
     first = first if named < 0 else named
     values = [table.values[:, first] for table in tables]
-    edges = _edges(np.concatenate(values), columns[first])
+    pooled = np.concatenate(values)
+    edges = _edges(pooled, columns[first])
     beyond = sum(np.count_nonzero((each < edges[0]) | (each > edges[-1])) for each in values)
     name = columns[first].name + f" ({beyond:,} beyond this range)" * bool(beyond)
+    if np.isnan(pooled).any():
+        name += " (missing in {:.0%} and {:.0%})".format(*(np.isnan(x).mean() for x in values))
     axis = prepared(axis, title, name, "share of draws")
     for each, style in zip(values, styles, strict=True):
         shares = np.histogram(each, edges)[0] / len(each)
@@ -104,7 +107,7 @@ def _checked(result: MeasuredResult, tables: list[Columns]) -> list[Columns]:
         raise ValueError("result is of a test on labels; use plots.two_samples or association.")
     if any(table.values.ndim > 2 for table in tables):
         raise ValueError("the data are a batch; plot one data set, with its own result.")
-    return tables
+    return [x._replace(values=x.values + np.array([c.origin for c in x.columns])) for x in tables]
 
 
 def _boxes(result: MeasuredResult, words: tuple[Any, ...]) -> list[tuple[str, Any, np.ndarray]]:
@@ -116,7 +119,7 @@ def _boxes(result: MeasuredResult, words: tuple[Any, ...]) -> list[tuple[str, An
     return [
         (kind, word, np.reshape(regions.bounds[kind][0], (2, 2))[: len(places)] + origins + margins)
         for kind, word in zip(("over", "under"), words, strict=True)
-        if places
+        if places and not np.isnan(regions.bounds[kind][0]).any()  # missing values lie nowhere
     ]
 
 
@@ -134,6 +137,7 @@ def _edges(values: np.ndarray, column: Column) -> np.ndarray:
     """Equal bins over all but far outliers; whole numbers are not split unevenly."""
     if column.levels:
         return np.arange(len(column.levels) + 1) - 0.5
+    values = np.zeros(1) if np.isnan(values).all() else values[~np.isnan(values)]
     are_whole = np.all(values == np.round(values))
     return equal_bins(values, min(np.sqrt(len(values)) + 4, MOST_BINS), step=int(are_whole))
 

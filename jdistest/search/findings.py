@@ -1,6 +1,7 @@
 """From evidence to findings: which views and columns hold it, and their values in words."""
 
 from collections.abc import Collection
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -34,13 +35,17 @@ def locate(
     ends = np.array([(columns[0], columns[-1]) for columns in chosen], np.int32)
     best = xp.argsort(-xp.take(stop_gradient(strengths), places), stable=True)[:N_NAMED]
     pvalues = xp.take(pvalues, places)
-    members = (ends.T[..., None] == np.arange(n_columns)).any(axis=0)
-    members &= np.array([len(columns) <= 2 for columns in chosen])[:, None]
+    members: list[list[int]] = [[] for _ in range(max(n_columns, ends.max() + 1))]
+    for place, columns in enumerate(chosen):
+        for column in columns * (len(columns) <= 2):
+            members[column].append(place)
+    # Columns with fewer views are filled up with a p-value of 1.
+    table = np.array([*zip_longest([-1], *members[:n_columns], fillvalue=-1)])[:, 1:]
     return Findings(
         xp.take(places, best),
         xp.take(ends, best, 0),
         rejects(xp.take(pvalues, best), LEVEL),
-        xp.where(members, pvalues[:, None], 1).min(axis=0),
+        xp.append(pvalues, 1)[table].min(axis=0),
     )
 
 

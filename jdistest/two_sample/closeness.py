@@ -6,7 +6,6 @@ only repeated symbols are drawn and scored; where labels have an order, so are r
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import jax
@@ -30,7 +29,7 @@ from jdistest.core.entry import host_entry_point
 from jdistest.core.execution import AnyArray, bucket, dispatch, matmul, static, xp
 from jdistest.core.loops import either
 from jdistest.core.numerics import heap_sums, pad, resized
-from jdistest.core.points import Points, looks_measured, require_labels
+from jdistest.core.points import Column, Points, looks_measured, require_labels
 from jdistest.core.results import (
     N_NAMED,
     NOVELTY,
@@ -60,7 +59,8 @@ DEPARTURES = (
     Departure("rare_symbols", "one sample has more rare values", 6),
     Departure("single_symbol", "a single value differs in frequency", 8),
 )
-ORDER = Departure("order", "the values of one sample are larger, or more spread out", 6)
+ORDER = Departure("order", "the values of one sample are shifted, spread out or bunched", 1)
+MISSING = Departure("missing", "one sample has more missing values", 1)
 DAMPING = 2
 SINGLE_SYMBOL = 3  # its place
 FEW_DRAWS = 2048  # always permuted as bits, so that small samples compile one sampler
@@ -74,7 +74,8 @@ class Drawn(NamedTuple):
     first: AnyArray
     totals: AnyArray
     is_symbol: AnyArray  # and not a run of symbols seen once
-    scores: AnyArray  # (cells, k), of their order; k = 0 if they have none
+    ranks: AnyArray | None = None  # if the labels have an order
+    is_missing: AnyArray | None = None  # if any is
 
 
 class Pooled(NamedTuple):
@@ -135,7 +136,7 @@ def closeness_test(
         Σ ((X - θT)² - (1 - θ)² X - θ² Y) / (T - 1 + 2 (1 - 2θ)²).
 
     It is calibrated jointly with three that watch the common symbols, the share of rare symbols,
-    and the worst single symbol, and for numbers with one that watches their order. With
+    and the worst single symbol, and for numbers with a search for shifts and bumps. With
     ``tolerance``, the hypothesis is that the total variation distance is at most that much, and
     the p-value is conservative.
 
@@ -169,7 +170,9 @@ def closeness_test(
         if kernel is not None:
             raise ValueError("tolerance is for labels and kernel for measurements; drop one.")
         for name, sample in [("data", data), ("other", other)]:
-            require_labels(read_data(sample, name), "closeness_test with a tolerance", name)
+            require_labels(
+                read_data(sample, name, missing=True), "closeness_test with a tolerance", name
+            )
         return tolerant_closeness(*read_pair(data, other), tolerance=allowed, key=key)
     if kernel is not None or are_measured(data=data, other=other):
         from jdistest.two_sample.differences import compare
@@ -177,26 +180,34 @@ def closeness_test(
         return compare(data, other, kernel, key, n_resamples)
 
     pair, labels = read_pair(data, other)
-    ordered = have_order(labels)
-    pooled, plan = _prepare(pair, n_resamples, ordered=ordered, samples=(data, other))
-    departures = DEPARTURES + (ORDER,) * ordered
+    pooled, plan = _prepare(pair, labels, n_resamples, samples=(data, other))
+    ordered = order.have_order(labels)
+    departures = DEPARTURES + (MISSING,) * order.has_gap(labels) + (ORDER,) * ordered
     result = permutation_test(_examine, key, pooled, departures, plan, n_resamples)
     if pair.is_known:
         sizes = np.stack([pair.first.sum(axis=-1), pair.second.sum(axis=-1)], axis=-1)
         margins, names = (pair.first + pair.second, sizes), ("the pooled sample", "")
         result = replace(result, obstacle=obstacle(margins, (ordered, True), names))
+        if ordered and order.is_telling(result, len(pair.codes)):
+            from jdistest.two_sample.regions import in_words
+
+            codes = [np.tile(pair.codes, 2), np.repeat([0, 1], len(pair.codes))]
+            counts = np.append(pair.first, pair.second).astype(float)
+            column = Column(str(getattr(data, "name", None) or "value"), labels)
+            result = replace(result, remarks=in_words(codes, counts, [column]))
     hypothesis = "the two samples come from the same distribution"
     return result.worded("Closeness test", hypothesis, labels=labels, novelty=NOVELTY)
 
 
 def are_measured(**samples: Any) -> bool:
-    """Whether any is ``Points`` or a table, or if none is counted, fractional numbers that seldom
-    repeat. Traced floats cannot be looked at, and are taken for measurements."""
+    """Whether to search the rows, rather than the counts of their values. Both searches look at
+    the order and at the labels, but counts cost too much where fractions seldom repeat.
+    Traced floats cannot be looked at, and are taken to be such."""
     if any(isinstance(each, Points) or is_frame(each) for each in samples.values()):
         return True
     if any(isinstance(each, Counts | Mapping) for each in samples.values()):
         return False
-    read = (read_data(each, name) for name, each in samples.items())
+    read = (read_data(each, name, missing=True) for name, each in samples.items())
     return any(
         jnp.issubdtype(each.symbols.dtype, jnp.floating)
         and (not each.is_known or looks_measured(each))
@@ -208,26 +219,27 @@ def _most_draws(samples: tuple[Data, ...]) -> float:
     """In both together; only the length of samples is known while tracing."""
     if not samples or any(isinstance(each, Counts | Mapping) for each in samples):
         return np.inf
-    return sum(read_data(each).symbols.shape[-1] for each in samples)
-
-
-def have_order(labels: Labels | None) -> bool:
-    """Whether all labels are numbers or times. They are sorted, with any numbers first."""
-    return labels is None or labels.values.dtype.kind in "mM" or isinstance(labels[-1], Real)
+    return sum(read_data(each, missing=True).symbols.shape[-1] for each in samples)
 
 
 def _prepare(
-    pair: Pair, n_resamples: int, *, ordered: bool, samples: tuple[Data, ...] = ()
+    pair: Pair, labels: Labels | None, n_resamples: int, *, samples: tuple[Data, ...] = ()
 ) -> tuple[Pooled, Plan]:
     """Keep the repeated symbols and enough new ones to name, and choose the samplers."""
     codes, first, second, valid = pair
     totals = first + second
-    drawn = [xp.where(totals > 1, each, 0) for each in (first, totals)] + [totals > 1]
+    ranked, ordered = order.present(codes, totals, labels), order.have_order(labels)
+    drawn = Drawn(
+        *(xp.where(totals > 1, each, 0) for each in (first, totals)),
+        is_symbol=totals > 1,
+        ranks=xp.where(ranked > 0, order.midranks(ranked), 0) if ordered else None,
+        is_missing=ranked < totals if order.has_gap(labels) else None,
+    )
     if ordered:
-        own, size, places = order.lumps(first, totals)
-        joined = zip([*drawn, order.midranks(totals)], [own, size, size < 0, places], strict=True)
-        drawn = [xp.concatenate(each, axis=-1) for each in joined]
-    draws, n_repeated = totals.sum(axis=-1), (drawn[1] > 0).sum(axis=-1)
+        own, size, ranks = order.lumps(first, ranked)
+        lumps = Drawn(own, size, size < 0, ranks, None if drawn.is_missing is None else size < 0)
+        drawn = jax.tree.map(lambda *both: xp.concatenate(both, axis=-1), drawn, lumps)
+    draws, n_repeated = totals.sum(axis=-1), (drawn.totals > 0).sum(axis=-1)
     if not pair.is_known:
         most_draws = _most_draws(samples)
         width = int(min(totals.shape[-1], most_draws / 2)) + 2 * N_NAMED
@@ -245,8 +257,8 @@ def _prepare(
         n_words = FEW_WORDS if is_tiny else width // 4
         plan = Plan(width, n_words if most_draws else 0, not by_draws.all())
 
-    def front(arrays: list[AnyArray], places: AnyArray) -> list[AnyArray]:
-        return [resized(take_along(each, places[..., :width]), width) for each in arrays]
+    def front(arrays: Any, places: AnyArray) -> Any:
+        return jax.tree.map(lambda x: resized(take_along(x, places[..., :width]), width), arrays)
 
     is_shown = totals > 1
     for side in (first, second):  # with enough of its symbols seen once to name
@@ -254,11 +266,9 @@ def _prepare(
         is_shown |= is_lone & (xp.cumsum(is_lone, axis=-1) <= N_NAMED)
     shown = [xp.where(is_shown, each, 0) for each in (codes, first, second)]
     cells = Pair._make([*front(shown, to_front(is_shown)), valid])
-    own, size, is_symbol, *ranks = front(drawn, to_front(drawn[1] > 0))
-    scores = order.polynomials(ranks[0], size) if ordered else xp.zeros((*size.shape, 0), like=size)
     new_draws = xp.where(second == 0, first, 0).sum(axis=-1)
     sizes = first.sum(axis=-1), draws, new_draws
-    return Pooled(cells, Drawn(own, size, is_symbol, scores), *sizes, valid), plan
+    return Pooled(cells, front(drawn, to_front(drawn.totals > 0)), *sizes, valid), plan
 
 
 def permutes_draws(draws: AnyArray, n_repeated: AnyArray) -> AnyArray:
@@ -271,6 +281,7 @@ class Reassignment(Null):
 
     urn: Urn
     is_symbol: AnyArray
+    is_missing: AnyArray | None
     weights: tuple[jax.Array, jax.Array]  # of each cell's centred square, and of its excess
     ends: jax.Array  # of each cell, with the draws lined up by cell
     heap: Any  # of the draws that no cell holds and then the cells, if they may be drawn
@@ -283,12 +294,19 @@ class Reassignment(Null):
             leaves = jnp.append(draws - ends[-1], totals[:-1])
             heap = heap_sums(pad(leaves, 1 << (len(leaves) - 1).bit_length()))
         # At unequal sizes a rare pair in the small sample would otherwise outweigh all the rest.
-        damping = DAMPING * (1 - 2 * taken.astype(float) / draws.astype(float)) ** 2
+        share = taken.astype(float) / draws.astype(float)
+        damping = DAMPING * (1 - 2 * share) ** 2
         total, is_symbol = totals.astype(float), drawn.is_symbol[:, None]
         of_square = jnp.column_stack([1 / (total - 1 + damping), jax.lax.rsqrt(total)])
-        of_excess = jnp.hstack([1 / jnp.where(is_symbol, total[:, None], 1), drawn.scores])
-        weights = jnp.where(is_symbol, of_square, 0), of_excess
-        return cls(Urn(totals, taken, draws), drawn.is_symbol, weights, ends, heap, plan)
+        of_excess = [1 / jnp.where(is_symbol, total[:, None], 1)]
+        if drawn.ranks is not None:
+            of_excess += [
+                order.single_patterns(drawn.ranks, totals) / jnp.sqrt(share * (1 - share))
+            ]
+        weights = jnp.where(is_symbol, of_square, 0), jnp.hstack(of_excess)
+        return cls(
+            Urn(totals, taken, draws), drawn.is_symbol, drawn.is_missing, weights, ends, heap, plan
+        )
 
     @property
     def cells(self) -> int:
@@ -310,7 +328,7 @@ class Reassignment(Null):
         return self.statistics(either(uses_draws, *samplers))
 
     def statistics(self, counts: AnyArray) -> jax.Array:
-        """Of the first sample's counts: ``DEPARTURES``, any order, and last the L1 distance."""
+        """Of the first sample's counts: the departures, and last the L1 distance."""
         urn, excess = self.urn, self.urn.excess(counts)
         share = urn.taken.astype(float) / urn.total.astype(float)
         own, other = counts.astype(float), (urn.marked - counts).astype(float)
@@ -319,8 +337,9 @@ class Reassignment(Null):
         linear = matmul(excess, self.weights[1])
         lone = urn._replace(marked=urn.total - self.ends[-1]).excess(urn.taken - counts.sum())
         worst = jnp.where(self.is_symbol, abs(urn.signed_deviance(counts)), 0).max()
-        of_order = [sum(linear[1:] ** 2)] * (len(linear) > 1)
-        rest = jnp.stack([abs(linear[0] + lone), worst, *of_order, abs(excess).sum()])
+        of_order = [order.of_single_patterns(linear[1:])] if len(linear) > 1 else []
+        gaps = [] if self.is_missing is None else [jnp.where(self.is_missing, abs(excess), 0).sum()]
+        rest = jnp.stack([abs(linear[0] + lone), worst, *gaps, *of_order, abs(excess).sum()])
         return jnp.append(matmul(square, self.weights[0]), rest)
 
     def log_tail(self, observed: AnyArray, draws: AnyArray) -> AnyArray:

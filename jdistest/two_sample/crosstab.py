@@ -15,7 +15,7 @@ from jdistest.core.execution import AnyArray, is_traced, static, xp
 from jdistest.core.numerics import deviance, fits_an_integer
 from jdistest.core.results import KINDS, Explanation, explain
 from jdistest.core.samplers import Urn
-from jdistest.core.tables import is_frame
+from jdistest.core.tables import is_frame, own_order
 
 N_SEARCHED = 32  # the largest rows and columns, whose empty cells are looked at too
 
@@ -34,7 +34,7 @@ class Crosstab(NamedTuple):
     table: Table
     codes: list[AnyArray]  # of its rows and of its columns
     valid: AnyArray
-    scores: list[AnyArray] | None = None  # of its rows and columns, if either have an order
+    ranked: list[AnyArray] | None = None  # its margins less missing values, if either has an order
 
 
 class Extent(NamedTuple):
@@ -79,7 +79,7 @@ def read_crosstab(x: Any, y: Any, counts: Any) -> tuple[Crosstab, Extent]:
 
 
 def _columns(x: Any, y: Any, counts: Any) -> tuple[list[Observed], Observed]:
-    sides = [read_data(x, "x"), read_data(y, "y")]
+    sides = [read_data(x, "x", missing=True), read_data(y, "y", missing=True)]
     if any(side.weights is not None for side in sides):
         raise ValueError(
             "x and y must be paired samples, as separate counts do not say what occurred together; "
@@ -103,11 +103,11 @@ def _table(table: Any) -> tuple[list[Observed], Observed]:
         cells = table.tocoo()
         return _columns(cells.row, cells.col, cells.data)
     if is_labelled(table):
-        weighted = read_data(Counts(table), "x")
+        weighted = read_data(Counts(table), "x", missing=True)
         pairs = weighted.symbols.tolist()
         for label in (pair for pair in pairs if not isinstance(pair, tuple) or len(pair) != 2):
             raise ValueError(f"x has the label {label!r}; a mapping needs pairs (x, y) as keys.")
-        return [_side(key_array("x", side)) for side in zip(*pairs, strict=True)], weighted
+        return [_side(side) for side in zip(*pairs, strict=True)], weighted
 
     array = numeric("x", table)
     if array.ndim < 2:
@@ -121,8 +121,8 @@ def _table(table: Any) -> tuple[list[Observed], Observed]:
     row, column = np.divmod(kept, width)
     if is_frame(table) and hasattr(table, "index"):  # a pandas crosstab
         _refuse_margins(table, np.asarray(array))
-        row, column = key_array("x", table.index)[row], key_array("x", table.columns)[column]
-    return [_side(row), _side(column)], weighted
+        return [_side(table.index[row]), _side(table.columns[column])], weighted
+    return [read_data(row), read_data(column)], weighted
 
 
 def _refuse_margins(table: Any, array: np.ndarray) -> None:
@@ -135,8 +135,9 @@ def _refuse_margins(table: Any, array: np.ndarray) -> None:
         )
 
 
-def _side(labels: np.ndarray) -> Observed:
-    return Observed(labels, None, np.array(True), positional=False)
+def _side(labels: Any) -> Observed:
+    symbols = key_array("x", labels, missing=True)
+    return Observed(symbols, None, np.array(True), positional=False, order=own_order(labels))
 
 
 class Associations(Explanation):

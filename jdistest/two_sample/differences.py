@@ -4,6 +4,7 @@ The views are built on the pooled rows, so they serve every permutation.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -21,74 +22,99 @@ from jdistest.core.execution import (
 )
 from jdistest.core.loops import map_batch, map_rows
 from jdistest.core.numerics import as_float, spaced
-from jdistest.core.points import recentred
+from jdistest.core.points import Column
 from jdistest.core.residence import stays_on_device
-from jdistest.kernels.basis import MAX_COSINES, Basis
+from jdistest.kernels.basis import MAX_COSINES, Basis, folded
 from jdistest.kernels.builder import N_BUMPS, build_views, smooth_views
 from jdistest.kernels.families import Kernel
 from jdistest.kernels.spectrum import Groups, NullSpace, Spectrum
 from jdistest.kernels.views import COLUMN, JOINT, KERNEL, PAIR, Family, View, Views
 from jdistest.search.engine import search
-from jdistest.search.findings import locate
-from jdistest.search.permutations import Deal, Regroupings
+from jdistest.search.findings import Findings, locate
+from jdistest.search.permutations import Deal, Regroupings, shuffled
 from jdistest.search.scale import Moments
-from jdistest.two_sample import kernel_views, measurements
-from jdistest.two_sample.measurements import damping, excess_kurtosis
+from jdistest.two_sample import kernel_views, measurements, scan
+from jdistest.two_sample.measurements import Layout, damping, excess_kurtosis
 from jdistest.two_sample.obstacles import too_few
-from jdistest.two_sample.regions import Intervals, MeasuredResult, Regions, conclude, extremes
+from jdistest.two_sample.regions import (
+    N_EDGES,
+    Intervals,
+    MeasuredResult,
+    Regions,
+    against_second,
+    conclude,
+)
 
-RADIUS = "radius"
+RADIUS, MISSING = "radius", "missing"
 WORDINGS = {
     COLUMN: "{0} is distributed differently",
     RADIUS: "the rows of one sample lie further from the centre",
     PAIR: "{0} and {1} vary together differently",
     JOINT: "the difference shows most in all columns taken together",
+    MISSING: "{0} is missing more often in one sample",
     KERNEL: "the kernel tells the samples apart",
 }
 # Shares of the level, tuned on the continuous panel of scripts/calibrations/twosample.py: of each
 # kind of view, and within a column.
-SHARES = {COLUMN: 0.45, RADIUS: 0.05, PAIR: 0.12, JOINT: 0.38}
+SHARES = {COLUMN: 0.45, RADIUS: 0.05, PAIR: 0.12, JOINT: 0.38, MISSING: 0.2}
 LOCATION, SPREAD, BUMPS, OTHERS = 0.25, 0.2, 0.4, 0.15
 BY_DENSITY = 0.75  # of the bumps' share; the rest is spread evenly
 N_COSINES = 32
 DENSE_ROWS = 512  # up to here the user's kernel is decomposed in full
-N_EDGES = 33  # quantiles, between which regions are sought
+MAX_DETAILED = 50  # columns; more share so many directions, and are paired in blocks
+NARROW_WIDTH = 1024
 
 
 @stays_on_device
 def compare(data: Any, other: Any, kernel: Any, key: jax.Array, n_resamples: int) -> MeasuredResult:
     """``closeness_test`` for measurements."""
-    tables = measurements.read_samples(data, other)
-    tables = recentred(*tables) if kernel is None else tables
-    columns = tables[0].columns
-    samples, valid = measurements.broadcast(tables, "data and other")
+    tables = measurements.read_samples(data, other, missing=kernel is None)
+    tables, valid = measurements.broadcast(tables, "data and other")
+    tables = measurements.settled(*tables) if kernel is None else tables
+    columns, samples = tables[0].columns, [table.values for table in tables]
     m, other_m = (each.shape[-2] for each in samples)
     measurements.require_rows(m + other_m, "data and other")
-    levels = tuple(len(each.levels or ()) for each in columns)
-    kernel = kernel_views.read_user_kernel(kernel, tables[0].values)
-    return _test(key, samples, valid, kernel, levels, n_resamples).named(
+    remarks = _unseen(columns) if kernel is None else []
+    kernel = kernel_views.read_user_kernel(kernel, samples[0])
+    return _test(key, samples, valid, kernel, Layout.of(*tables), n_resamples).named(
         columns,
         method="Closeness test",
         hypothesis="the two samples come from the same distribution",
         obstacle=too_few(math.comb(m + other_m, min(m, other_m, 8)) // (1 + (m == other_m))),
+        remarks=tuple(remarks),
     )
 
 
-@dispatch("levels", "n_resamples", host=lambda _, __, valid, *___: not valid.ndim)
+def _width(d: int) -> int:
+    """The most directions that a column's view has, beside any bumps."""
+    return MAX_COSINES if d <= MAX_DETAILED else max(NARROW_WIDTH // d, 2)
+
+
+def _unseen(columns: tuple[Column, ...]) -> list[str]:
+    d = len(columns)
+    wide = f"With {d:,} columns, only gross differences were sought in a pair or in fine detail."
+    return [wide] * (d > MAX_DETAILED) + measurements.crowded(columns, _width(d) + 1)
+
+
+@dispatch("layout", "n_resamples", host=lambda _, __, valid, *___: not valid.ndim)
 def _test(
     key: jax.Array,
     samples: list[AnyArray],
     valid: AnyArray,
     kernel: Kernel | None,
-    levels: tuple[int, ...],
+    layout: Layout,
     n_resamples: int,
 ) -> MeasuredResult:
     (m, d), other_m = samples[0].shape[-2:], samples[1].shape[-2]
     n, deal = m + other_m, Deal.of(key, m, other_m)
 
     def one(samples: list[AnyArray]) -> MeasuredResult:
+        pair, scanned = np.arange(2, dtype=np.int32) % d, np.zeros(1)
         if kernel is None:
-            views, parts, spectrum = _default_views(samples, levels, deal, min(m, other_m))
+            position, score = measurements.coordinates(samples, layout, positions=_width(d) > 2)
+            gaps = layout.are_missing(samples)
+            views, parts, spectrum = _default_views(position, score, gaps, layout, deal, m / n)
+            pair, scanned = _scan(key, score, m)
         else:
             pooled = xp.concatenate([each.astype(float) for each in samples])
             family, spectrum = kernel_views.kernel_view(kernel, pooled, 256, dense_rows=DENSE_ROWS)
@@ -106,22 +132,22 @@ def _test(
         scheme = Regroupings(terms, moments, deal.n_moving, views.width, deal.n_chosen)
         evidence = search(key, views, scheme.scores(observed[:, None]), scheme, n_resamples)
 
-        strengths, pvalues = views.best_by_view(evidence.strengths), evidence.pvalues.by_view
-        found = locate(views, strengths, pvalues, (COLUMN, KERNEL), d)
-        top, is_seen = found.columns[:, 0], COLUMN in views.kinds or d == 1
-        leading = xp.append(top, min(1, d - 1))[:2]
-        if PAIR in views.kinds:
-            pair = locate(views, strengths, pvalues, (PAIR,), d).columns[0]
-            leading = xp.where(strengths.argmax() < d, leading, pair)
-        regions = map_rows(lambda column: _extremes(samples, levels, column), top)
+        strengths, pvalues = scan.joined(views, evidence, scanned, n_resamples)
+        found = _by_column(views, strengths, pvalues.by_view, d)
+        top, is_seen = found.columns[:, 0], kernel is None or d == 1
+        if PAIR in views.kinds and d <= MAX_DETAILED:
+            pair = locate(views, strengths, pvalues.by_view, (PAIR,), d).columns[0]
+        is_single = np.array([len(view.columns) == 1 for view in views.listed])
+        leading = xp.where(xp.take(is_single, strengths.argmax()), xp.append(top, 0)[:2], pair)
+        regions = map_rows(lambda column: _extremes(samples, layout.levels, column), top)
+        named = found.are_significant & is_seen
         return conclude(
             views,
-            evidence,
+            strengths,
+            pvalues,
             WORDINGS,
             n_resamples,
-            explanation=Regions.of(
-                top, xp.full_like(top, -1), found.are_significant & is_seen, regions
-            ),
+            explanation=Regions.of(top, xp.full_like(top, -1), named, regions),
             column_pvalues=found.column_pvalues if is_seen else None,
             leading_columns=leading.astype(np.int32),
         )
@@ -130,56 +156,103 @@ def _test(
     return poison(map_batch(one, samples, valid.shape, cells), valid)
 
 
+def _by_column(views: Views, strengths: AnyArray, pvalues: AnyArray, d: int) -> Findings:
+    """A column's evidence is that of its values or of its missing ones."""
+    other = np.arange(len(strengths))
+    for place, view in enumerate(views.listed):
+        if view.kind == MISSING:
+            other[view.columns[0]] = place
+    best = xp.maximum(strengths, strengths[other]), xp.minimum(pvalues, pvalues[other])
+    return locate(views, *best, (COLUMN, KERNEL), d)
+
+
+def _scan(key: jax.Array, score: AnyArray, m: int) -> tuple[AnyArray, AnyArray]:
+    """The likeliest pair if pairs are in blocks, and what the scan finds for the first views: the
+    columns, the radius and the first pair."""
+    (n, d), most = score.shape, scan.n_rows(score.shape[1])
+    sides = [np.arange(m), np.arange(m, n)]
+    rows = xp.concatenate(
+        [xp.take(x, shuffled(key, len(x), 3)[:most]) if len(x) > most else x for x in sides]
+    )
+    rows = xp.take(rows, shuffled(key, len(rows), 4))
+    score, is_first = xp.take(score, rows, 0), rows < m
+    of_columns = scan.sets_of_values(score, is_first[:, None])[:, 0]
+    if d <= MAX_DETAILED:
+        return np.arange(2, dtype=np.int32) % d, of_columns
+    pair, of_pair = scan.strongest_pair(score, score, is_first)
+    return xp.sort(pair), xp.append(xp.append(of_columns, 0), of_pair)
+
+
 def _default_views(
-    samples: list[AnyArray], levels: tuple[int, ...], deal: Deal, smaller: int
+    position: AnyArray | None,
+    score: AnyArray,
+    gaps: AnyArray,
+    layout: Layout,
+    deal: Deal,
+    share: float,
 ) -> tuple[Views, list[AnyArray], Spectrum | None]:
     """The views, each group's terms in their scores, and the spectrum of all columns together."""
-    d, n, is_factor = len(levels), sum(map(len, samples)), tuple(map(bool, levels))
-    position, score = measurements.coordinates(
-        samples, is_factor, positions=d <= measurements.MAX_DETAILED
-    )
-    share = smaller / n
+    (n, d), is_factor = score.shape, layout.is_factor
     label_kurtosis = max(1 / (share * (1 - share)) - 6, 0)
-    radius = []  # its position and score, if there are columns to join
-    if d > 1:
-        squares = measurements.row_sums(lambda part, _: xp.square(part).sum(axis=1), score)
-        radius = [
-            measurements.coordinates([xp.sqrt(squares + 1e-6)[:, None]], (False,), positions=True)
-        ]
 
-    listed = [View(COLUMN, (column,)) for column in range(d)] + [View(RADIUS)] * len(radius)
-    if position is None:
+    def narrow(count: int, width: int, columns: Callable[[slice], Any]) -> tuple[Family, AnyArray]:
+        """Views of the positions, scores and kinds that ``columns`` gives, and their terms."""
 
-        def summed(score: AnyArray, is_factor: tuple[bool, ...]) -> tuple[Family, AnyArray]:
-            family, rows = smooth_views(None, score, is_factor, 2)
+        def some(at: slice) -> tuple[Family, AnyArray]:
+            family, rows = smooth_views(*columns(at), width)
             damped = damping(excess_kurtosis(rows, 1) * label_kurtosis / n)
             rows = rows.swapaxes(0, 1).reshape(n, -1) * deal.used[:n, None]
             sums = segment_sum(rows, deal.groups.ids[:n], deal.groups.count)
             return family, sums.T * damped.reshape(-1, 1)
 
-        columns = measurements.by_columns(lambda at: summed(score[:, at], is_factor[at]), n, d)
-        family, sums = jax.tree.map(
-            lambda *both: xp.concatenate(both), columns, summed(radius[0][1], (False,))
+        family, sums = measurements.by_columns(some, n * width, count)
+        return family, sums.T
+
+    def plain(count: int, scores: Callable[[slice], AnyArray]) -> tuple[Family, AnyArray]:
+        return narrow(count, 1, lambda at: (None, scores(at), ((False,) * count)[at]))
+
+    listed = [View(COLUMN, (column,)) for column in range(d)]
+    if d > 1:
+        squares = measurements.row_sums(lambda part, _: xp.square(part).sum(axis=1), score)
+        radius = measurements.coordinates(
+            [xp.sqrt(squares + 1e-6)[:, None]], Layout((0,), ()), positions=True
         )
-        families, parts = [family], [sums.T]
-    else:
-        cosines = min(bucket(max(levels), N_COSINES), MAX_COSINES)
-        basis = Basis(d + len(radius), d, cosines, n_joint=0)
-        points = xp.hstack([each[half] for half in (0, 1) for each in [(position, score), *radius]])
-        factors = is_factor + (False,) * len(radius)
+        listed.append(View(RADIUS))
+    if d <= MAX_DETAILED:
+        cosines = min(bucket(max(layout.levels), N_COSINES), MAX_COSINES)
+        basis, both = Basis(len(listed), d, cosines, n_joint=0), [(position, score)]
+        points = xp.hstack([x[half] for half in (0, 1) for x in both + ([radius] if d > 1 else [])])
+        factors = (*is_factor, False)[: len(listed)]
         built = build_views(basis, points, NullSpace.of_intercept(n), factors, bucket(n))
         sampled = xp.take(points, built.rows, 0)[:, basis.n_columns :]
         families = [_reweighted(built.views.families[0], sampled), *built.views.families[1:]]
         listed += built.views.listed[len(listed) :]
         damped = damping(excess_kurtosis(built.sample, 0) * label_kurtosis / n)
         parts = [_sums(built.directions, deal) * damped[None]]
-    if d == 1:
-        return Views((families[0].with_share(1),), tuple(listed)), parts, None
+    else:
+        places = score if position is None else position
+        own = narrow(d, _width(d), lambda at: (places[:, at], score[:, at], is_factor[at]))
+        of_radius = narrow(1, _width(d), lambda _: (*radius, (False,)))
+        # Blocks soon show less than the scan does, so there are fewer of them as columns grow.
+        blocks = folded(score.T, max(min(2 * MAX_DETAILED**2 // d, MAX_DETAILED), 2)).astype(float)
+        first, second = np.triu_indices(len(blocks), 1)
+        pairs = plain(len(first), lambda at: (blocks[first[at]] * blocks[second[at]]).T)
+        families = [
+            jax.tree.map(lambda *both: xp.concatenate(both), own[0], of_radius[0]),
+            pairs[0],
+        ]
+        parts, listed = [own[1], of_radius[1], pairs[1]], listed + [View(PAIR)] * len(first)
 
-    portions = np.append(np.full(d, SHARES[COLUMN] / d), SHARES[RADIUS])[:, None]
+    portions = np.append(np.full(d, SHARES[COLUMN] / d), SHARES[RADIUS])[:, None] if d > 1 else 1
     shares = families[0].shares
     families[0] = families[0]._replace(shares=shares / shares.sum(1, keepdims=True) * portions)
     families[1:] = [pairs.with_share(SHARES[PAIR]) for pairs in families[1:]]
+    if layout.gaps:
+        family, sums = plain(len(layout.gaps), lambda at: gaps[:, at])
+        families, parts = [*families, family.with_share(SHARES[MISSING])], [*parts, sums]
+        listed += [View(MISSING, (column,)) for column in layout.gaps]
+    if d == 1:
+        return Views(tuple(families), tuple(listed)), parts, None
     rank = min(bucket(d + 64, 128), 1024)  # enough for every linear function
     joint, spectrum = kernel_views.kernel_view(None, score, rank, dense_rows=rank)
     families.append(joint.with_share(SHARES[JOINT]))
@@ -222,11 +295,6 @@ def _sums(directions: Any, deal: Deal) -> AnyArray:
 
 
 def _extremes(samples: list[AnyArray], levels: tuple[int, ...], column: AnyArray) -> AnyArray:
-    """Of the first sample, against the second scaled to its size."""
-    m, other_m = map(len, samples)
     values = xp.concatenate([each[:, column].astype(float) for each in samples])
-    intervals = Intervals.of(values, xp.take(np.array(levels, np.int32), column), N_EDGES)
-    side = np.repeat(np.arange(2, dtype=np.int32), (m, other_m))
-    found = extremes(intervals, Intervals(np.zeros((1, 2)), np.eye(1, 2), side))
-    in_other = found[:, 5] * (m + other_m) / m - found[:, 4]
-    return xp.hstack([found[:, :5], xp.round(in_other)[:, None] * (m / other_m)])
+    intervals = Intervals.of(values, xp.take(np.array(levels, np.int32), column), N_EDGES[1])
+    return against_second(intervals, np.repeat(np.arange(2, dtype=np.int32), [*map(len, samples)]))

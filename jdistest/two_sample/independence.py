@@ -12,14 +12,14 @@ from jdistest.core.calibration import check_resamples, permutation_test, require
 from jdistest.core.checks import Key, as_key
 from jdistest.core.data import Data
 from jdistest.core.entry import host_entry_point
-from jdistest.core.execution import coarse_bucket, dispatch, xp
+from jdistest.core.execution import coarse_bucket, dispatch
 from jdistest.core.numerics import resized
-from jdistest.core.points import Points, require_aligned
+from jdistest.core.points import Column, Points, require_aligned
 from jdistest.core.results import Departure, JointResult
 from jdistest.core.samplers import key_for
 from jdistest.core.tables import is_frame
 from jdistest.two_sample import order
-from jdistest.two_sample.closeness import are_measured, have_order
+from jdistest.two_sample.closeness import are_measured
 from jdistest.two_sample.crosstab import (
     Associations,
     Crosstab,
@@ -45,7 +45,7 @@ DEPARTURES = (
     Departure("scattered", "many pairs of labels occur a little too often or too rarely", 1),
     Departure("single_pair", "a single pair of labels occurs too often or too rarely", 3),
 )
-ORDER = Departure("order", "one variable shifts or spreads with the other", 3)
+ORDER = Departure("order", "one variable shifts or spreads with the other", 1)
 
 
 @overload
@@ -87,7 +87,7 @@ def independence_test(
 
         Σ (o - e)² - 4 / (m - 2) Σ o e,
 
-    the G statistic, the deviance of the worst single cell, and for numbers their rank correlations.
+    the G statistic, the deviance of the worst single cell, and for numbers a search for curves.
 
     If either side holds measurements, kernel descent runs on each column of x with each of y, and
     on all columns together; the best fit is ranked among the permutations' best.
@@ -134,26 +134,28 @@ def independence_test(
         )
 
     crosstab, extent = read_crosstab(x, y, counts)
-    ordered = [have_order(labels) for labels in extent.labels]
+    ordered = tuple(map(order.have_order, extent.labels))
     if extent.is_known:
-        crosstab, plan = _plan_for_these(crosstab, n_resamples)
-        reason = obstacle(crosstab.table[3:], ordered, ("x", "y"))
+        padded, plan = _plan_for_these(crosstab, n_resamples)
+        reason = obstacle(padded.table[3:], ordered, ("x", "y"))
     else:
-        plan, reason = _plan_for_any(extent), ""
+        padded, plan, reason = crosstab, _plan_for_any(extent), ""
     if any(ordered):
-        crosstab = _with_scores(crosstab, ordered)
+        ranked = list(map(order.present, padded.codes, padded.table[3:], extent.labels))
+        padded, plan = padded._replace(ranked=ranked), plan._replace(ordered=ordered)
     departures = DEPARTURES + (ORDER,) * any(ordered)
-    result = permutation_test(_examine, key, crosstab, departures, plan, n_resamples)
+    result = permutation_test(_examine, key, padded, departures, plan, n_resamples)
+    sizes = [each.shape[-1] for each, has in zip(crosstab.codes, ordered, strict=True) if has]
+    if extent.is_known and order.is_telling(result, max(sizes, default=0)):
+        from jdistest.two_sample.regions import in_words
+
+        codes = [each[places] for each, places in zip(crosstab.codes, crosstab.table, strict=False)]
+        own = names if names[0] != names[1] and None not in names else "xy"
+        columns = list(map(Column, map(str, own), extent.labels))
+        result = replace(result, remarks=in_words(codes, crosstab.table.counts * 1.0, columns))
     naming = {"labels": extent.labels[0], "partner_labels": extent.labels[1]}
     result = replace(result, obstacle=reason)
     return result.worded("Independence test", "the two variables are independent", **naming)
-
-
-def _with_scores(crosstab: Crosstab, ordered: list[bool]) -> Crosstab:
-    both = xp.stack(crosstab.table[3:])
-    trends = order.polynomials(order.midranks(both), both)
-    scores = [trends[side] if ordered[side] else order.contrasts(both[side]) for side in (0, 1)]
-    return crosstab._replace(scores=scores)
 
 
 def _plan_for_these(crosstab: Crosstab, n_resamples: int) -> tuple[Crosstab, Plan]:

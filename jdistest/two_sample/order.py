@@ -1,18 +1,58 @@
-"""Scores for labels that have an order, so that the tests on labels also see a shift or a trend."""
+"""Labels that have an order: the search for shifts, bumps and curves, on the counts of their cells.
 
-from collections.abc import Callable
+A score is a function of the pooled midrank, so no unit matters. Each statistic grows with a
+Bayes factor, averaged over the patterns that are looked for.
+"""
 
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
-from jdistest.core.execution import AnyArray, matmul, segment_sum, xp
+from jdistest.core.data import Labels
+from jdistest.core.execution import AnyArray, matmul, segment_sum, to_numpy, xp
 from jdistest.core.loops import fold, map_rows
-from jdistest.core.numerics import as_float
+from jdistest.core.results import LEVEL, JointResult, rejects
 from jdistest.core.sorting import inverse_permutation
 
-# Of the polynomials in the rank. Whole numbers more often differ in location than in spread.
-WEIGHTS = np.array([1.0, 0.7, 0.4])
-N_LUMPS = 32  # runs of the symbols seen once, which are drawn as if each run were one symbol
-N_CONTRASTS = 7
+N_LUMPS = 64  # runs of the symbols seen once, which are drawn as if each run were one symbol
+FEW = 8  # values, which a verdict can name one by one
+N_SMOOTH = 16  # scores: the location, the spread, and then cosines
+N_COARSE = 3  # the first so many of one side are multiplied by all of the other's
+ROWS, COLUMNS = np.argwhere(np.indices((N_SMOOTH,) * 2).min(axis=0) < N_COARSE).astype(np.int32).T
+BANDWIDTHS = (1, 2, 4, 8, 16)  # how many of a side's scores a pattern has
+SIGNAL = 9.0  # the squared score of a pattern with one direction that is worth finding
+# Two samples: the bumps' widths and numbers, and the shares of the smooth scores and of the bumps.
+BUMPS = {0.045: 20, 0.12: 8}
+WAVES = 1 / np.arange(3, N_SMOOTH + 1)
+SHARES = np.r_[0.25, 0.2, 0.15 * WAVES / WAVES.sum(), np.full(28, 0.4 / 28)]
+
+
+def have_order(labels: Labels | None) -> bool:
+    return labels is None or labels.is_ordered
+
+
+def has_gap(labels: Labels | None) -> bool:
+    """Whether the last label stands for missing values."""
+    return labels is not None and labels[-1] is None
+
+
+def is_telling(result: JointResult, n_values: int) -> bool:
+    """Whether one concrete data set's order says more than its few values do by themselves."""
+    pvalue = to_numpy(result.pvalue)
+    if not isinstance(pvalue, np.generic | np.ndarray) or pvalue.ndim or not result.rejects():
+        return False
+    leads = result.departures[int(result.departure)] == "order"
+    return n_values > 2 and (
+        leads or (n_values > FEW and rejects(result.marginal_pvalues[-1], LEVEL))
+    )
+
+
+def present(codes: AnyArray, totals: AnyArray, labels: Labels | None) -> AnyArray:
+    """The totals less that of a missing value, which has no place in the order."""
+    return xp.where(codes == len(labels or ()) - 1, 0, totals) if has_gap(labels) else totals
 
 
 def midranks(totals: AnyArray) -> AnyArray:
@@ -41,39 +81,83 @@ def lumps(first: AnyArray, totals: AnyArray) -> list[AnyArray]:
     ]
 
 
-def polynomials(ranks: AnyArray, totals: AnyArray) -> AnyArray:
-    """``(..., symbols, 3)``: orthogonal over the draws, with the variances ``WEIGHTS``."""
-    mass = totals.astype(float) / xp.maximum(totals.sum(axis=-1, keepdims=True), 1).astype(float)
-    found = _orthonormal(mass, len(WEIGHTS), lambda last, _: (ranks - 0.5) * last)
-    return as_float(found * np.sqrt(WEIGHTS).reshape((1,) * ranks.ndim + (-1,)).astype(found.dtype))
+def single_patterns(ranks: AnyArray, totals: AnyArray) -> Float[Array, "cells patterns"]:
+    """For two samples: smooth scores and bumps, each centred and of unit length over the draws.
+    A cell of rank 0 has no place in the order."""
+    widths = np.repeat([*BUMPS], [*BUMPS.values()])
+    centres = np.concatenate([(np.arange(count) + 0.5) / count for count in BUMPS.values()])
+    bumps = jnp.exp(-(((ranks[None] - centres[:, None]) / widths[:, None]) ** 2))
+    scores, totals = jnp.vstack([_smooth(ranks), bumps]), jnp.where(ranks > 0, totals, 0)
+    mass = totals.astype(float) / jnp.maximum(totals.sum(), 1).astype(float)
+    scores = jnp.where(mass[None] > 0, scores - matmul(scores, mass)[:, None], 0)
+    variances = matmul(scores**2, mass) + 1e-3  # a bump that lies between two values fades away
+    return scores.T * jax.lax.rsqrt(variances * jnp.maximum(totals.sum(), 1).astype(float))[None]
 
 
-def contrasts(totals: AnyArray) -> AnyArray:
-    """``(symbols, 7)``: for labels without an order, the commonest against the rest."""
-    mass = totals.astype(float) / xp.maximum(totals.sum(axis=-1, keepdims=True), 1).astype(float)
-    place = inverse_permutation(xp.argsort(-totals, axis=-1, stable=True))
-    return as_float(_orthonormal(mass, N_CONTRASTS, lambda _, rank: place.astype(np.int32) == rank))
+def of_single_patterns(z: Float[Array, "patterns"]) -> Float[Array, ""]:
+    return _evidence(z**2 * (SIGNAL / (1 + SIGNAL) / 2) + np.log(SHARES))
 
 
-def _orthonormal(mass: AnyArray, count: int, candidate: Callable[..., AnyArray]) -> AnyArray:
-    """``(..., symbols, count)``: what the earlier scores leave of each ``candidate(last score, its
-    number)``, at variance 1; zero if that is only rounding. Products compile quicker than sums."""
-    slots = np.arange(count + 1, dtype=np.int32).reshape((1,) * (mass.ndim - 1) + (-1, 1))
-    mass = mass[..., None, :]
+class Products(NamedTuple):
+    """For paired variables: smooth patterns in one against smooth patterns in the other."""
 
-    def mean_square(values: AnyArray) -> AnyArray:
-        return matmul(values * mass, values.mT)
+    scores: list[Float[Array, "labels smooth"]]  # of each side, whose products sum to normal scores
+    weights: Float[Array, "products patterns"]
+    offsets: Float[Array, "patterns"]
 
-    def add(state: tuple[AnyArray, AnyArray], number: AnyArray) -> tuple[AnyArray, AnyArray]:
-        found, last = state
-        values = candidate(last, number).astype(mass.dtype)[..., None, :]
-        before = mean_square(values)
+    @classmethod
+    def of(cls, totals: list[AnyArray], ordered: tuple[bool, ...], draws: AnyArray) -> Self:
+        sides = map(_ranks, totals, ordered)
+        scores = jax.vmap(_orthonormal)(*map(jnp.stack, zip(*sides, strict=True)))
+        widths = [np.array(BANDWIDTHS if each else BANDWIDTHS[-1:]) for each in ordered]
+        x, y = (
+            (np.arange(N_SMOOTH)[:, None] < each[None]) & side.any(axis=0)[:, None]
+            for each, side in zip(widths, scores, strict=True)
+        )
+        members = (x[ROWS, :, None] & y[COLUMNS, None]).reshape(len(ROWS), -1).astype(float)
+        count = jnp.maximum(members.sum(axis=0), 1)
+        variance = SIGNAL / jnp.sqrt(count)  # a wider pattern spreads more signal more thinly
+        offsets = -count / 2 * jnp.log1p(variance) - np.log(np.outer(*widths)).ravel() / 2
+        weights = members * (variance / (1 + variance) / 2)[None]
+        return cls([scores[0] * jnp.sqrt(draws.astype(float)), scores[1]], weights, offsets)
+
+    def statistic(self, z: Float[Array, "products"]) -> Float[Array, ""]:
+        return _evidence(matmul(z**2, self.weights) + self.offsets)
+
+
+def _evidence(log_factors: Float[Array, "patterns"]) -> Float[Array, ""]:
+    """Their sum, on a scale with a normal's tails: ties in rank are broken by z-scores."""
+    return jnp.sqrt(jax.nn.logsumexp(jnp.append(log_factors, 0)))
+
+
+def _smooth(ranks: AnyArray) -> Float[Array, "smooth cells"]:
+    ranks = jnp.clip(ranks, 1e-6, 1 - 1e-6)
+    normal = 4.91 * (ranks**0.14 - (1 - ranks) ** 0.14)  # Tukey's form of the normal quantile
+    waves = jnp.cos(np.pi * np.arange(3.0, N_SMOOTH + 1)[:, None] * ranks[None])
+    return jnp.vstack([normal, normal**2, waves])
+
+
+def _ranks(totals: AnyArray, is_ordered: bool) -> tuple[AnyArray, AnyArray]:
+    """Labels without an order are ranked by frequency, so that scores tell the common apart."""
+    if is_ordered:
+        return midranks(totals), totals
+    order = jnp.argsort(-totals, stable=True)
+    return midranks(totals[order])[inverse_permutation(order)], totals
+
+
+def _orthonormal(ranks: jax.Array, totals: jax.Array) -> Float[Array, "labels smooth"]:
+    """What the earlier smooth scores leave of each, at unit length over the draws; zero if that is
+    next to nothing. Products compile quicker than sums."""
+    weights, slots = totals.astype(float), np.arange(N_SMOOTH + 1, dtype=np.int32)
+
+    def add(found: jax.Array, item: tuple[jax.Array, jax.Array]) -> jax.Array:
+        slot, values = item
+        before = matmul(values * weights, values)
         for _ in range(2):  # the second pass removes the first's rounding
-            values = values - matmul(matmul(values * mass, found.mT), found)
-        left = mean_square(values)
-        new = xp.where(mass > 0, values, 0) / xp.sqrt(xp.where(left > 1e-9 * before, left, np.inf))
-        return xp.where(slots == number + 1, new, found), new[..., 0, :]
+            values = values - matmul(matmul(found, values * weights), found)
+        left = matmul(values * weights, values)
+        new = values * jax.lax.rsqrt(jnp.where(left > 1e-7 * before + 1e-9, left, np.inf))
+        return jnp.where((slots == slot)[:, None] & (totals > 0)[None], new[None], found)
 
-    ones = xp.ones_like(mass)
-    start = xp.where(slots == 0, ones, 0), ones[..., 0, :]
-    return fold(add, start, np.arange(count, dtype=np.int32), like=mass)[0][..., 1:, :].mT
+    candidates = jnp.vstack([jnp.ones_like(ranks), _smooth(ranks)])
+    return fold(add, jnp.zeros_like(candidates), (slots, candidates))[1:].T

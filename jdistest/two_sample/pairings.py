@@ -18,6 +18,7 @@ from jdistest.core.loops import either, fold, while_loop
 from jdistest.core.numerics import deviance, lookup
 from jdistest.core.samplers import Urn, random_words
 from jdistest.two_sample.crosstab import Crosstab
+from jdistest.two_sample.order import COLUMNS, ROWS, Products
 from jdistest.two_sample.random_tables import Margins, row_and_column
 
 SINGLE_PAIR = 2  # the place of the worst cell's deviance
@@ -30,6 +31,7 @@ class Plan(NamedTuple):
     n_cells: int  # of a dense table
     n_draws: int  # of a list of pairs
     wide: bool  # whether a pair of labels needs more than 32 bits
+    ordered: tuple[bool, ...] = ()  # whether each side's labels have an order
 
     @property
     def cells(self) -> int:
@@ -51,20 +53,21 @@ class FullTable(PyTree):
 
     margins: Margins
     cells: Urn
-    scores: jax.Array | None  # (cells, products of a row's score and a column's)
+    order: Products | None  # with the products of each cell's scores
 
     @classmethod
-    def of(cls, crosstab: Crosstab, shape: Any, plan: Plan) -> tuple["FullTable", jax.Array]:
+    def of(
+        cls, crosstab: Crosstab, shape: Any, plan: Plan, order: Products | None
+    ) -> tuple["FullTable", jax.Array]:
         """With the data's statistics."""
         row, column, count, rows, columns = crosstab.table
         height, width = shape = jnp.maximum(jnp.stack(shape), 1).astype(np.int32)
         down, across = row_and_column(jnp.arange(plan.n_cells, dtype=np.int32), width).T
         cells = Urn(jnp.where(down < height, rows[down], 0), columns[across], rows.sum())
-        scores = None
-        if crosstab.scores:
-            x, y = crosstab.scores[0][down], crosstab.scores[1][across]
-            scores = (x[:, :, None] * y[:, None]).reshape(plan.n_cells, -1)
-        full = cls(Margins.of(rows, columns, shape, plan.n_cells), cells, scores)
+        if order:
+            x, y = order.scores
+            order = order._replace(scores=[x[down][:, ROWS] * y[across][:, COLUMNS]])
+        full = cls(Margins.of(rows, columns, shape, plan.n_cells), cells, order)
         observed = jnp.zeros(plan.n_cells, int).at[row * width + column].add(count)
         return full, full._statistics(observed)
 
@@ -75,7 +78,7 @@ class FullTable(PyTree):
         excess, mean = self.cells.excess(counts), self.cells.mean()
         usp = excess * (excess - _usp_weight(self.cells.total) * mean)
         misfit = jnp.where(mean > 0, deviance(excess, mean), 0)
-        of_order = [] if self.scores is None else [jnp.square(matmul(excess, self.scores)).sum()]
+        of_order = [self.order.statistic(matmul(excess, *self.order.scores))] if self.order else []
         return jnp.stack([usp.sum(), misfit.sum(), misfit.max(), *of_order, abs(excess).sum() / 2])
 
 
@@ -93,12 +96,12 @@ class SparseTable(PyTree):
     row_total: AnyArray  # of each pair
     column_totals: AnyArray
     shuffles: AnyArray
-    scores: list[AnyArray] | None  # of each pair's row, and of the columns
+    order: Products | None  # with the scores of each pair's row, and of the columns
     wide: bool = static()
 
     @classmethod
     def of(
-        cls, key: jax.Array, crosstab: Crosstab, shape: Any, plan: Plan
+        cls, key: jax.Array, crosstab: Crosstab, shape: Any, plan: Plan, order: Products | None
     ) -> tuple["SparseTable", jax.Array]:
         """With the data's statistics."""
         table, place = crosstab.table, jnp.arange(plan.n_draws, dtype=np.int32)
@@ -111,11 +114,13 @@ class SparseTable(PyTree):
             high = jnp.where(is_real, high >> 1, np.uint32(2**31) + place.astype(np.uint32))
             return jax.lax.sort((high, low, place), num_keys=2, is_stable=False)[2]
 
-        shuffles, scores = jax.vmap(shuffle)(2 + np.arange(N_SHUFFLES)), crosstab.scores
-        scores = scores and [jnp.where(is_real[:, None], scores[0][row], 0), scores[1]]
+        shuffles = jax.vmap(shuffle)(2 + np.arange(N_SHUFFLES))
+        if order:
+            x, y = order.scores
+            order = order._replace(scores=[jnp.where(is_real[:, None], x[row], 0), y])
         margins = table.row_totals[row], table.column_totals
         column = table.column[cell]
-        sparse = cls(row, column, is_real, *margins, shuffles, scores, plan.wide)
+        sparse = cls(row, column, is_real, *margins, shuffles, order, plan.wide)
         unshuffled = jnp.zeros_like(column).at[sparse._chain(key, place)].add(column)
         return replace(sparse, column=unshuffled), sparse._statistics(column)
 
@@ -128,9 +133,9 @@ class SparseTable(PyTree):
 
     def _statistics(self, column: jax.Array) -> jax.Array:
         row, draws, of_order = self.row, self.column_totals.sum(), []
-        if self.scores:
-            products = matmul(self.scores[0].T, lookup(self.scores[1], column))
-            of_order = [jnp.square(products).sum()]
+        if self.order:
+            products = matmul(self.order.scores[0].T, lookup(self.order.scores[1], column))
+            of_order = [self.order.statistic(products[ROWS, COLUMNS])]
         if self.wide:
             column = jax.lax.sort((jnp.asarray(row), column), num_keys=2, is_stable=False)[1]
         else:
@@ -182,10 +187,12 @@ class Pairings(Null):
         table = crosstab.table
         size, shape = table.counts.sum(), [(totals > 0).sum() for totals in table[3:]]
         is_full, full, sparse = fills_table(size, *shape), None, None
+        order = Products.of(crosstab.ranked, plan.ordered, size) if crosstab.ranked else None
         if plan.n_cells:  # under vmap, it may draw for a data set that then gets no cells
-            full, observed = FullTable.of(crosstab, [jnp.where(is_full, x, 0) for x in shape], plan)
+            used = [jnp.where(is_full, each, 0) for each in shape]
+            full, observed = FullTable.of(crosstab, used, plan, order)
         if plan.n_draws:
-            sparse, listed = SparseTable.of(key, crosstab, shape, plan)
+            sparse, listed = SparseTable.of(key, crosstab, shape, plan, order)
             observed = jnp.where(is_full, observed, listed) if full else listed
         n_cells = shape[0].astype(float) * shape[1].astype(float)
         return cls(full, sparse, is_full, size, n_cells, plan), observed

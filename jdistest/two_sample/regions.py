@@ -8,8 +8,16 @@ import jax
 import numpy as np
 
 from jdistest.core.checks import poison
-from jdistest.core.execution import AnyArray, matmul, segment_sum, static, stop_gradient, xp
-from jdistest.core.numerics import as_float, spaced
+from jdistest.core.execution import (
+    AnyArray,
+    Numeric,
+    matmul,
+    segment_sum,
+    static,
+    stop_gradient,
+    xp,
+)
+from jdistest.core.numerics import as_float
 from jdistest.core.points import Column
 from jdistest.core.results import (
     LEVEL,
@@ -21,10 +29,12 @@ from jdistest.core.results import (
     seen_and_expected,
 )
 from jdistest.kernels.views import Views
-from jdistest.search.engine import Evidence
+from jdistest.search.engine import Pvalues
 from jdistest.search.findings import range_text, value_text
+from jdistest.two_sample.order import has_gap, have_order
 
 MAX_LISTED = 8  # columns in a sentence
+N_EDGES = {1: 33, 2: 13}  # quantiles between which regions are sought, in one column and in two
 
 
 class Intervals(NamedTuple):
@@ -35,36 +45,45 @@ class Intervals(NamedTuple):
     cell: AnyArray  # of each row
 
     @classmethod
-    def of(cls, values: AnyArray, n_levels: AnyArray, n_edges: int) -> "Intervals":
-        """A factor, which has some levels, has only single values."""
-        values = stop_gradient(values)
-        edges = xp.sort(values)[spaced(len(values), n_edges)]
+    def of(
+        cls, values: AnyArray, n_levels: Numeric, n_edges: int, counts: np.ndarray | None = None
+    ) -> "Intervals":
+        """A factor, which has some levels, has only single values. The last interval has the
+        missing values. Rows that have ``counts`` must be concrete."""
+        values, shares = stop_gradient(values), np.linspace(0, 1, n_edges)
+        is_present = ~xp.isnan(values)
+        if counts is None:
+            places = xp.round(shares * (is_present.sum() - 1).astype(float)).astype(np.int32)
+            edges = xp.sort(values)[places]
+        else:
+            weights = counts[is_present]
+            edges = np.quantile(values[is_present], shares, weights=weights, method="inverted_cdf")
         every_level = xp.minimum(np.arange(n_edges, dtype=np.int32), n_levels - 1)
         edges = xp.where((n_levels > 0) & (n_levels <= n_edges), every_level.astype(float), edges)
-        cell = xp.searchsorted(edges, values) + xp.searchsorted(edges, values, side="right")
-        low, high = np.triu_indices(n_edges)
-        bounds = xp.stack([edges[low], edges[high]], axis=1)
-        first, last = (
-            (xp.searchsorted(edges, end) + xp.searchsorted(edges, end, side="right"))[:, None]
-            for end in bounds.T
-        )
-        cells = np.arange(2 * n_edges + 1, dtype=np.int32)[None]
+
+        def cell(values: AnyArray) -> AnyArray:
+            found = xp.searchsorted(edges, values) + xp.searchsorted(edges, values, side="right")
+            return xp.where(xp.isnan(values), 2 * n_edges + 1, found)
+
+        ends = np.vstack([np.transpose(np.triu_indices(n_edges)), [n_edges] * 2])
+        bounds = xp.append(edges, np.nan)[ends]
+        first, last = cell(bounds).T[..., None]
+        cells = np.arange(2 * n_edges + 2, dtype=np.int32)[None]
         members = (first <= cells) & (cells <= last) & ((n_levels == 0) | (first == last))
-        return cls(bounds, members.astype(float), cell)
+        return cls(bounds, members.astype(float), cell(values))
 
 
-def extremes(left: Intervals, right: Intervals) -> AnyArray:
+def extremes(left: Intervals, right: Intervals, counts: AnyArray | None = None) -> AnyArray:
     """Where the most rows and the fewest lie, in standard deviations from independence: for each,
     the two intervals' bounds and the rows seen and expected, as ``(2, 6)``."""
-    n, height, width = len(left.cell), left.members.shape[1], right.members.shape[1]
-    table = segment_sum(np.ones(n), left.cell * width + right.cell, height * width)
-    table = table.reshape(height, width)
+    height, width = left.members.shape[1], right.members.shape[1]
+    counts = np.ones(len(left.cell)) if counts is None else counts
+    n, cells = float(counts.sum()), left.cell * width + right.cell
+    table = segment_sum(counts, cells, height * width).reshape(height, width)
     seen = matmul(matmul(left.members, table), right.members.T)
     rows, columns = matmul(left.members, table.sum(1)), matmul(right.members, table.sum(0))
     expected = xp.outer(rows, columns) / n
-    z = (
-        (seen - expected) / xp.sqrt(expected * xp.outer(n - rows, n - columns) / float(n) ** 2 + 1)
-    ).ravel()
+    z = ((seen - expected) / xp.sqrt(expected * xp.outer(n - rows, n - columns) / n**2 + 1)).ravel()
 
     def best(z: AnyArray) -> AnyArray:
         row, column = xp.divmod(xp.argmax(z >= z.max() - 1e-4 * abs(z.max())), len(columns))
@@ -74,6 +93,31 @@ def extremes(left: Intervals, right: Intervals) -> AnyArray:
         )
 
     return xp.stack([best(z), best(-z)])
+
+
+def against_second(values: Intervals, side: AnyArray, counts: AnyArray | None = None) -> AnyArray:
+    """``extremes`` of the first sample, whose ``side`` is 0, against the second at its size."""
+    m, other_m = map(float, np.bincount(side, counts))
+    found = extremes(values, Intervals(np.zeros((1, 2)), np.eye(1, 2), side), counts)
+    in_other = found[:, 5] * (m + other_m) / m - found[:, 4]
+    return xp.hstack([found[:, :5], xp.round(in_other)[:, None] * (m / other_m)])
+
+
+def in_words(codes: list[np.ndarray], counts: np.ndarray, columns: list[Column]) -> tuple[str, ...]:
+    """The regions of one table of labels. With a single column, the second codes are sides."""
+
+    def intervals(codes: np.ndarray, column: Column) -> Intervals:
+        values, levels = codes.astype(float), column.levels
+        if have_order(levels) and has_gap(levels):
+            values[codes == len(levels or ()) - 1] = np.nan
+        n_levels = 0 if have_order(levels) else len(levels or ())
+        return Intervals.of(values, np.int32(n_levels), N_EDGES[len(columns)], counts)
+
+    first, *second = map(intervals, codes, columns)
+    found = extremes(first, *second, counts) if second else against_second(first, codes[1], counts)
+    places = np.array([0]), np.array([1 if second else -1])
+    regions = replace(Regions.of(*places, np.array([True]), found[None]), columns=tuple(columns))
+    return tuple(regions.sentences())
 
 
 class Regions(Explanation):
@@ -126,6 +170,8 @@ class Regions(Explanation):
 
     def _span(self, place: int, low: float, high: float) -> tuple[str, str, list[Any]]:
         column, ends = self.columns[place], (float(low), float(high))
+        if np.isnan(low) or (column.levels and column.levels[low] is None):
+            return f"{column.name} missing", column.name, [None, None]
         words = range_text(low, high, column, high - low)
         bounds: list[Any] = [end + column.origin for end in ends]
         if column.levels:
@@ -171,7 +217,7 @@ class MeasuredResult(JointResult):
 
     def details(self) -> list[str]:
         if not self.rejects():
-            return []
+            return [*self.remarks]
         pair = (self.columns[place] for place in self.leading_columns)
         lines = [self.finding().format(*pair)]
         if self.column_pvalues is not None and len(self.columns) > 1 + self.is_paired:
@@ -181,7 +227,7 @@ class MeasuredResult(JointResult):
             listed += [f"and {len(order) - MAX_LISTED:,} more"] * (len(order) > MAX_LISTED)
             listing = ", ".join(listed) or "none by itself"
             lines.append(f"Columns that show it, adjusted for the search: {listing}.")
-        return lines + self.explanation.sentences()
+        return [*lines, *self.explanation.sentences(), *self.remarks]
 
     def _entries(self) -> dict[str, Any]:
         entries = super()._entries()
@@ -192,11 +238,16 @@ class MeasuredResult(JointResult):
 
 
 def conclude(
-    views: Views, evidence: Evidence, wordings: dict[str, str], n_resamples: int, **fields: Any
+    views: Views,
+    strengths: AnyArray,
+    found: Pvalues,
+    wordings: dict[str, str],
+    n_resamples: int,
+    **fields: Any,
 ) -> MeasuredResult:
     """The result, which is invalid unless every view's strength is finite. Its statistic is
     roughly minus the log of p, and positive."""
-    by_kind, found = views.best_by_kind(views.best_by_view(evidence.strengths)), evidence.pvalues
+    by_kind = views.best_by_kind(strengths)
     result = MeasuredResult(
         valid=xp.isfinite(by_kind).all(),
         statistic=as_float(xp.logaddexp(0, by_kind.max())),

@@ -1,13 +1,14 @@
 import json
+import re
 
 import numpy as np
 import polars as pl
 import pytest
 
+import jdistest as jd
 from jdistest.cli.inputs import Inputs
 from jdistest.cli.reader.table import Reading
 from jdistest.cli.samples import two_samples
-from jdistest.two_sample.closeness import are_measured
 
 
 @pytest.fixture
@@ -70,35 +71,38 @@ def test_what_needs_labels_refuses_measurements(line, message, command, table):
     assert status and message in " ".join(err.split())
 
 
-SHARED = np.arange(20) + 0.5  # each occurs once in a sample, but twice in the column
+@pytest.mark.parametrize("digits", [0, 1, 6])
+def test_the_answer_is_that_of_python(digits, command, rng, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first, second = rng.normal([[20], [20.3]], 2, (2, 200)).round(digits)
+    first[10:30] = np.nan
+    wanted = jd.closeness_test(first, second, key=0, n_resamples=199)
+    pl.DataFrame({"a": first, "b": second}).write_csv("wide.csv")
+    pl.DataFrame({"a": second}).write_csv("other.csv")
+    stacked = {"a": np.append(first, second), "g": np.repeat(["x", "y"], 200)}
+    pl.DataFrame(stacked).fill_nan(None).write_csv("long.csv")
+    for line in ["long.csv --by g", "wide.csv --other-column b", "wide.csv --other other.csv"]:
+        status, out, _ = command(f"test closeness {line} --column a --n-resamples 199 --plot p.svg")
+        text = " ".join(out.split())
+        assert status == 0 and "missing" in text and "Rows: 400 used." in text
+        assert float(re.search(r"statistic (.*?)\. ", text)[1]) == pytest.approx(
+            float(wanted.statistic), rel=0.1
+        )
 
 
-@pytest.mark.parametrize(
-    ("first", "second"),
-    [(SHARED, SHARED), (np.repeat([1.5, 2.5], 10), SHARED), (np.arange(20), np.arange(20) + 9)],
-    ids=["shared values", "only the second", "whole numbers"],
-)
-def test_measurements_are_recognised_as_in_python(first, second, tmp_path):
-    expected = are_measured(data=first, other=second)
-    pl.DataFrame({"a": first, "b": second}).write_csv(wide := tmp_path / "wide.csv")
-    pl.DataFrame({"a": second}).write_csv(other := tmp_path / "other.csv")
-    stacked = {"a": np.append(first, second), "g": np.repeat(["x", "y"], 20)}
-    pl.DataFrame(stacked).write_csv(long := tmp_path / "long.csv")
-    for file, *second_sample in [
-        (long, None, None, None, "g"),
-        (wide, None, ["b"], None, None),
-        (wide, other, None, None, None),
-    ]:
-        found = two_samples(Inputs(Reading()), file, ["a"], None, *second_sample)
-        assert isinstance(found.first, pl.DataFrame) == expected
+def test_a_shorter_column_has_no_missing_values(tmp_path):
+    (path := tmp_path / "two.csv").write_text("old,new\na,a\nb,\na,b\nb,\nb,\n")
+    found = two_samples(Inputs(Reading()), path, ["old"], None, None, ["new"], None, None)
+    assert found[:2] == ({"a": 2, "b": 3}, {"a": 1, "b": 1, None: 1})
+
+
+def test_being_missing_may_depend_on_another_column(command, tmp_path):
+    (path := tmp_path / "pairs.csv").write_text("x,y\n" + "a,1\na,2\nb,NA\nb,1\n" * 30)
+    status, out, _ = command(f"test independence {path} --x x --y y --plot {tmp_path}/p.svg")
+    assert status == 0 and "('b', missing) (seen 30" in " ".join(out.split())
 
 
 def test_a_frequency_table_holds_labels_as_in_python(tmp_path):
     (path := tmp_path / "stars.csv").write_text("stars,old,new\n0.5,30,9\n1,8,20\n1.5,11,40\n")
-    found = two_samples(Inputs(Reading()), path, ["stars"], "old", None, None, "new", None)
-    assert isinstance(found.first, dict)
-
-
-def test_only_complete_pairs_show_whether_values_repeat(tmp_path):
-    (path := tmp_path / "pairs.csv").write_text("x,y\n0.5,1\n1.5,2\n0.5,NA\n1.5,NA\n")
-    assert Inputs(Reading()).holds_measurements(path, "x", paired="y")
+    found = two_samples(Inputs(Reading()), path, ["stars"], "old", None, [], "new", None)
+    assert found.first == {0.5: 30, 1: 8, 1.5: 11}

@@ -1,30 +1,126 @@
+import numpy as np
+import polars as pl
+
 import jdistest as jd
-from tests.invariance import OPTIONS, Case, rejects
+from tests.invariance import OPTIONS, VARIATIONS, Case, rejects
 
 
-def _spread(rng, has_effect, columns=3):
-    first, second = rng.normal(size=(2, 200, columns))
-    second[:, -1] *= 1 + 2 * has_effect
+def _closeness(a, b):
+    return rejects(jd.closeness_test(a, b, **OPTIONS))
+
+
+def _of_points(a, b):
+    return _closeness(jd.Points(a), jd.Points(b))
+
+
+def _independence(x, y):
+    return rejects(jd.independence_test(x, y, **OPTIONS))
+
+
+def _of_paired_points(x, y):
+    return _independence(jd.Points(x), jd.Points(y))
+
+
+def _humps(rng, has_effect, columns=3, rows=200):
+    """One column has two humps, with the same mean and variance."""
+    first, second = rng.normal(size=(2, rows, columns))
+    if has_effect:
+        second[:, -1] = 0.98 * rng.choice([-1, 1], rows) + 0.2 * second[:, -1]
     return first, second
 
 
-def _curve(rng, has_effect):
+def _turned(rng, has_effect, columns=3):
+    """One pair correlates the other way about, which the pooled rows hide."""
+    samples = rng.normal(size=(2, 100, columns))
+    samples[..., -1] = 0.3 * samples[..., -1] + samples[..., 0] * [[1], [1 - 2 * has_effect]]
+    return tuple(samples)
+
+
+def _bump(rng, has_effect, step=1):
+    first, second = rng.normal(500, 100, (2, 300))
+    second[: 75 * has_effect] = rng.normal(520, 8, 75 * has_effect)
+    return tuple((each / step).round().astype(int) for each in (first, second))
+
+
+def _parity(rng, has_effect, levels=200, text=False):
+    """Neighbouring values never meet, so that only a search among labels sees it."""
+    first, second = 2 * rng.integers(levels // 2, size=(2, 2 * levels)) + [[0], [has_effect]]
+    return tuple(np.char.mod("%05d", x) if text else x for x in (first, second))
+
+
+def _curve(rng, has_effect, step=1e-9):
     x, noise = rng.normal(size=(2, 200))
-    return x, has_effect * x**2 + noise
+    return tuple(
+        (each / step).round() * step for each in (x, has_effect * np.sin(3 * x) + noise / 2)
+    )
+
+
+def _relabelled(rng, has_effect, levels=60):
+    x, y = rng.integers(levels, size=(2, 5 * levels))
+    return x, rng.permutation(levels)[x if has_effect else y]
+
+
+def _copy(rng, has_effect, columns=(3, 2), change=lambda x: x):
+    x, y = (rng.normal(size=(200, count)) for count in columns)
+    y[:, 0] = change(x[:, -1] if has_effect else y[:, 0])
+    return x, y
 
 
 CASES = [
     Case(
-        "closeness_test:columns",
-        _spread,
-        lambda a, b: rejects(jd.closeness_test(jd.Points(a), jd.Points(b), **OPTIONS)),
-        limits=[{"columns": 6}, {"columns": 7}],
+        "closeness_test:one column of many",
+        _humps,
+        _of_points,
+        limits=[{"columns": count} for count in (50, 51, 600)] + [{"rows": 1100}],
     ),
     Case(
-        "independence_test:fractions",
+        "closeness_test:one pair of many",
+        _turned,
+        _of_points,
+        fixed=VARIATIONS,
+        limits=[{"columns": count} for count in (6, 7, 50, 51, 600)],
+    ),
+    Case(
+        "closeness_test:bump",
+        _bump,
+        _closeness,
+        fixed=["columns"],
+        limits=[{"step": 0.01}, {"step": 20}],
+    ),
+    Case("closeness_test:labels", _parity, _closeness, fixed=["columns"]),
+    Case(
+        "closeness_test:levels of a column",
+        _parity,
+        lambda a, b: _closeness(pl.DataFrame({"id": a}), pl.DataFrame({"id": b})),
+        fixed=VARIATIONS,
+        limits=[{"levels": k, "text": text} for k in (100, 512, 5000) for text in (False, True)],
+    ),
+    Case(
+        "independence_test:curve",
         _curve,
-        lambda x, y: rejects(jd.independence_test(x, y, **OPTIONS)),
+        _independence,
         paired=True,
-        fixed=["columns", "dtype"],
+        fixed=["columns"],
+        limits=[{"step": 0.02}, {"step": 0.5}],
+    ),
+    Case("independence_test:labels", _relabelled, _independence, paired=True, fixed=["columns"]),
+    Case(
+        "independence_test:levels of a column",
+        _relabelled,
+        _of_paired_points,
+        paired=True,
+        fixed=VARIATIONS,
+        limits=[{"levels": 10}, {"levels": 1000}],
+    ),
+    Case(
+        "independence_test:one pair of many",
+        _copy,
+        _of_paired_points,
+        paired=True,
+        limits=[
+            *({"columns": (count, count)} for count in (128, 129, 600)),
+            {"columns": (65, 65), "change": np.abs},
+            {"columns": (1500, 1), "change": lambda x: np.cos(4 * x)},
+        ],
     ),
 ]

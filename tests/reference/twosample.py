@@ -86,22 +86,45 @@ def split_test_pvalues(rng, masses, reference, draws, tolerance, replicates):
     return special.bdtrc((testing * chosen).sum(axis=1) - 1, draws // 2, most)
 
 
+def smooth_scores(values):
+    ranks = (stats.rankdata(values) - 0.5) / len(values)
+    normal = stats.tukeylambda.ppf(ranks, 0.14) * 0.14 * 4.91
+    return ranks, np.c_[normal, normal**2, np.cos(np.pi * np.outer(ranks, np.arange(3, 17)))]
+
+
 def order_statistic(first, second):
-    """The weighted squares of the first sample's sums of orthonormal polynomials in the midrank."""
+    """From the mean Bayes factor of smooth scores and bumps, each by itself."""
     pooled = np.repeat(np.tile(np.arange(len(first)), 2), np.concatenate([first, second]))
-    return (rank_polynomials(pooled)[: np.sum(first)].sum(axis=0) ** 2).sum()
+    ranks, scores = smooth_scores(pooled)
+    for width, count in [(0.045, 20), (0.12, 8)]:
+        centres = (np.arange(count) + 0.5) / count
+        scores = np.c_[scores, np.exp(-(((ranks[:, None] - centres) / width) ** 2))]
+    scores = (scores - scores.mean(axis=0)) / np.sqrt(scores.var(axis=0) + 1e-3)
+    m, n = np.sum(first), len(pooled)
+    squares = scores[:m].sum(axis=0) ** 2 * n / (m * (n - m))
+    waves = 1 / np.arange(3, 17)
+    shares = np.r_[0.25, 0.2, 0.15 * waves / waves.sum(), [0.4 / 28] * 28]
+    return np.logaddexp(0, special.logsumexp(0.45 * squares, b=shares)) ** 0.5
 
 
-def rank_polynomials(values):
-    degree = min(3, len(np.unique(values)) - 1)
-    basis = np.linalg.qr(np.vander(stats.rankdata(values) / len(values), degree + 1, True))[0]
-    return basis[:, 1:] * np.sqrt(len(values) * np.array([1, 0.7, 0.4][:degree]))[None]
+def orthonormal_scores(values):
+    count = min(16, len(np.unique(values)) - 1)
+    scores = np.c_[np.ones(len(values)), smooth_scores(values)[1][:, :count]]
+    return np.linalg.qr(scores)[0][:, 1:]
 
 
 def paired_order_statistic(table):
+    """The same of the products of the first few scores of each side."""
     table = np.asarray(table)
     x, y = (np.repeat(each.ravel(), table.ravel()) for each in np.indices(table.shape))
-    return ((rank_polynomials(x).T @ rank_polynomials(y)) ** 2).sum()
+    squares = len(x) * (orthonormal_scores(x).T @ orthonormal_scores(y)) ** 2
+    is_used, factors = np.indices(squares.shape).min(axis=0) < 3, []
+    for height, width in itertools.product([1, 2, 4, 8, 16], repeat=2):
+        own = squares[:height, :width][is_used[:height, :width]]
+        spread = np.sqrt(1 + 9 / np.sqrt(len(own)))
+        ratios = stats.norm.logpdf(np.sqrt(own), 0, spread) - stats.norm.logpdf(np.sqrt(own))
+        factors.append(ratios.sum() - np.log(height * width) / 2)
+    return special.logsumexp([0, *factors]) ** 0.5
 
 
 def descent_matrices(gram, steps):

@@ -3,10 +3,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 import jdistest as jd
 from jdistest import Counts
 from jdistest.core.calibration import calibrate
+from jdistest.core.data import Labels
 from jdistest.core.domains import read_pair
 from jdistest.two_sample import closeness
 from tests.nulls import permuted
@@ -22,7 +24,7 @@ from tests.wording import said
 
 def statistics(first, second, n_resamples=9999, ordered=False):
     pair, _ = read_pair(Counts(first), Counts(second))
-    arguments = closeness._prepare(pair, n_resamples, ordered=ordered)
+    arguments = closeness._prepare(pair, Labels(np.arange(1), ordered), n_resamples)
     return permuted(closeness._examine, *arguments, count=n_resamples)
 
 
@@ -68,7 +70,8 @@ def test_many_symbols_are_shared_out_like_one_urn(rng):
     assert (abs(found.mean(axis=0) - wanted.mean(axis=0)) < 0.25 * wanted.std(axis=0)).all()
     np.testing.assert_allclose(found.std(axis=0), wanted.std(axis=0), rtol=0.25)
     of_order = statistics(first[0], totals - first[0], 400, ordered=True)[1:, -1]
-    assert of_order.mean() == pytest.approx(2.1 * 0.2 * 0.8 * totals.sum(), rel=0.15)
+    wanted = [order_statistic(row, totals - row) for row in first[:30]]
+    assert stats.mannwhitneyu(of_order, wanted).pvalue > 0.01
 
 
 def test_cells_are_drawn_alike_however_they_are_padded(rng):
@@ -162,7 +165,7 @@ def test_fifty_sizes_share_a_few_compilations(rng):
     plans = set()
     for size in range(40, 5040, 100):
         pair, _ = read_pair(*rng.choice(size, (2, size), p=zipf(size)))
-        pooled, plan = closeness._prepare(pair, 9999, ordered=True)
+        pooled, plan = closeness._prepare(pair, None, 9999)
         plans.add((pooled.cells.first.shape, plan))
     assert len(plans) <= 5
 

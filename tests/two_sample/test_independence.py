@@ -25,7 +25,9 @@ def statistics(table, ordered=True, count=9999):
     crosstab, plan = independence._plan_for_these(
         read_crosstab(Counts(table), None, None)[0], count
     )
-    crosstab = independence._with_scores(crosstab, [True, True]) if ordered else crosstab
+    if ordered:
+        crosstab = crosstab._replace(ranked=list(crosstab.table[3:]))
+        plan = plan._replace(ordered=(True, True))
     return permuted(independence._examine, crosstab, plan, count=count)
 
 
@@ -154,7 +156,6 @@ def test_an_empty_cell_is_named():
         ((Counts([[0.2, 0.3], [0.1, 0.4]]),), "not proportions"),
         ((Counts([[0, 0], [0, 0]]),), "only zero counts"),
         (({"a": 3},), "pairs"),
-        ((["a", None], [1, 2]), "missing value"),
         ((Counts(pd.crosstab(np.arange(4) % 2, np.arange(4) // 2, margins=True)),), "margins"),
         ((Counts([[2 * 10**9, 10**9]]),), "jax_enable_x64"),
         ((Counts(sparse.eye_array(20_000) * 10**5),), "would take hours"),
