@@ -223,25 +223,21 @@ class Inputs:
         may_end_early: bool = False,
     ) -> pl.DataFrame:
         """Samples that stand side by side ``may_end_early``, and nothing is then missing."""
-        counts = [] if count_column is None else [table.counts(count_column)]
-        table.refuse_totals(columns, *counts)
-        rows = pl.DataFrame({str(i): column for i, column in enumerate(columns + counts)})
-        needed = [each for each in columns if each.name not in optional] + counts
-        if needed:
-            rows = rows.filter(*(each.is_not_null() for each in needed))
-        elif may_end_early:
+        counts = None if count_column is None else table.counts(count_column)
+        rows = table.complete(columns, counts, optional)
+        if lost := len(table.rows) - len(rows):
+            self.rows_dropped += lost
+            needed = [x for x in [*columns, counts] if x is not None and x.name not in optional]
+            self.dropped.append(
+                f"Dropped {lost:,} of {len(table.rows):,} rows: {table.gaps(needed)}."
+            )
+        if may_end_early and counts is None:
             rows = rows.filter(pl.any_horizontal(pl.all().is_not_null()).cum_sum(reverse=True) > 0)
-        if rows.is_empty():
-            raise ValueError(f"every row has a missing value: {table.gaps(columns + counts)}.")
         self.rows_used += len(rows)
         for column in (each.unique() for each in columns if each.dtype == pl.String):
             self._texts.append(column)
             if twins := near_twins(column):
                 self.notes.append(f"{column.name!r} has both {twins}; they count as two labels.")
-        if needed and (lost := len(table.rows) - len(rows)):
-            self.rows_dropped += lost
-            gaps = table.gaps(needed)
-            self.dropped.append(f"Dropped {lost:,} of {len(table.rows):,} rows: {gaps}.")
         return rows
 
 

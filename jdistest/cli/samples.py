@@ -39,7 +39,7 @@ def two_samples(
             "--other-count-column, or by a column of two groups with --by."
         )
     if by in columns:
-        raise ValueError(f"--by {by} is also a --column; leave it out of the columns.")
+        raise ValueError(f"--by {by} is also a --column; name another, which holds two groups.")
     if len(set(second := other_columns or columns)) != len(set(columns)):
         raise ValueError("give one --other-column for each --column, in the same order.")
     sides = [(columns, count_column), (second, other_count_column or count_column)]

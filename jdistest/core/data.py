@@ -222,7 +222,7 @@ def encode(*arrays: AnyArray, order: list[Any] | None = None) -> tuple[Labels, l
     """``factorize``, for labels that may be missing or have an ``order`` of their own."""
     gaps = [_gaps("data", np.asarray(array)) for array in arrays]
     has_gaps = any(each.any() for each in gaps)
-    present = (_narrow(array[~each]) for array, each in zip(arrays, gaps, strict=True))
+    present = (_narrow(np.asarray(array)[~each]) for array, each in zip(arrays, gaps, strict=True))
     labels, codes = factorize(*(present if has_gaps else arrays))
     is_ordered = labels.dtype.kind in "iufmM" or (len(labels) > 0 and _sort_key(labels[-1])[0] < 2)
     places = {label: place for place, label in enumerate(order or ())}

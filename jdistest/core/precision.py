@@ -13,7 +13,7 @@ LEAST_TOLERANCE = 1e-12  # of the spread, for what taking off an origin leaves o
 FEW_REPEATS, LOOKED_AT = 8, 2**21  # in a column that needs no matching, and the cells that tell
 
 
-def are_single(values: Float[np.ndarray, "... n"]) -> Bool[np.ndarray, "..."]:
+def are_single(values: Float[AnyArray, "... n"]) -> Bool[np.ndarray, "..."]:
     """Whether they may have been rounded to float32, whatever their type is now."""
     with np.errstate(over="ignore"):
         fits = (values.astype(np.float32) == values) | np.isnan(values)
@@ -28,7 +28,7 @@ def merged(ascending: Float[AnyArray, "... n"], epsilon: AnyArray | float) -> An
     count = (~xp.isnan(ascending)).sum(axis=-1, keepdims=True)
     spread = take_along(ascending, 3 * count // 4) - take_along(ascending, count // 4)
     of_origin = xp.maximum(8 * epsilon, LEAST_TOLERANCE) * xp.where(spread < np.inf, spread, 0)
-    tolerance = ROUNDINGS * epsilon * abs(ascending) + of_origin
+    tolerance = ROUNDINGS * epsilon * xp.abs(ascending) + of_origin
     is_near = abs(ascending - xp.roll(ascending, 1, axis=-1)) < tolerance
     first, last = (take_along(ascending, end) for end in run_ends(~is_near))
     return xp.where(last - first < 2 * tolerance, first, ascending)

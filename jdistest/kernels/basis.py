@@ -24,7 +24,9 @@ LINEAR_RANGE = 8  # standard deviations beyond which a score grows only logarith
 N_KNOTS = 64  # quantiles, between which ranks are interpolated
 MAX_COSINES = 128
 FEW_PAIRS = 15  # up to here a pair has four terms, and beyond only its product
-BLOCKS, MAX_BLOCKS = 64, 128  # of columns, which are summed where there are too many to pair
+# More columns than this are summed in so many blocks, which are paired instead. Beyond 2,048 rows
+# a pair costs more, and a fainter trace of it is enough.
+BLOCKS, FEWER_BLOCKS = 128, 80
 
 
 class Basis(PyTree):
@@ -36,6 +38,7 @@ class Basis(PyTree):
     n_joint: int = static()  # features of the view of all columns, if it has any
     has_overall: bool = static(default=False)  # a view of the last column's level and slope
     n_spare: int = static(default=0)  # empty directions of a column, so that sizes share a shape
+    most_blocks: int = static(default=BLOCKS)
 
     @classmethod
     def of(cls, n: int, columns: tuple[Column, ...], n_joined: int, has_overall: bool) -> "Basis":
@@ -46,14 +49,14 @@ class Basis(PyTree):
         joint = most if n_joined == 2 else max(48, 2 * n_joined)
         room = min(1 << (wanted - 1).bit_length(), most)
         cosines = min(room, max(32, 16 * -(-(n - 16) // 64)))  # a view keeps about n / 4 at most
-        return cls(
-            len(columns), n_joined, cosines, joint * (n_joined > 1), has_overall, room - cosines
-        )
+        sizes = len(columns), n_joined, cosines, joint * (n_joined > 1)
+        blocks = min(n_joined, BLOCKS if n <= 2048 else FEWER_BLOCKS)
+        return cls(*sizes, has_overall, room - cosines, blocks)
 
     @property
     def n_blocks(self) -> int:
         """Column ``j`` lies in block ``j`` modulo this, and pairs are products of blocks' sums."""
-        return min(self.n_joined, max(BLOCKS, self.n_joined // 3), MAX_BLOCKS)
+        return min(self.n_joined, self.most_blocks)
 
     @property
     def pairs(self) -> list[tuple[int, int]]:

@@ -230,7 +230,8 @@ def _prepare(
     totals = first + second
     ranked, ordered = order.present(codes, totals, labels), order.have_order(labels)
     drawn = Drawn(
-        *(xp.where(totals > 1, each, 0) for each in (first, totals)),
+        first=xp.where(totals > 1, first, 0),
+        totals=xp.where(totals > 1, totals, 0),
         is_symbol=totals > 1,
         ranks=xp.where(ranked > 0, order.midranks(ranked), 0) if ordered else None,
         is_missing=ranked < totals if order.has_gap(labels) else None,
@@ -247,7 +248,7 @@ def _prepare(
         n_bits = int(min(most_draws, max(FEW_DRAWS, DRAWS_PER_CELL * width)))
         plan = Plan(width, n_bits // 32 + 1, by_cells=most_draws > FEW_DRAWS)
     else:
-        require_affordable(n_repeated, n_resamples)
+        require_affordable(np.asarray(n_repeated), n_resamples)
         by_draws = permutes_draws(draws, n_repeated)
         most_draws = int(np.where(by_draws, draws, 0).max())
         # One size fixes nearly every shape, so that few calls compile.

@@ -182,7 +182,9 @@ def _scan(scores: list[AnyArray], order: AnyArray) -> tuple[AnyArray | None, Any
     in_blocks = counts.prod() > MAX_SCORES
     rows = order[: scan.n_rows(int(counts.sum() if in_blocks else 2 * counts.prod()))]
     x, y = (as_float(xp.take(each, rows, 0)) for each in scores)
-    trends = [xp.hstack([each, abs(each) - 0.8]) for each in (x, y)]  # in the value and its spread
+    trends = [
+        xp.hstack([each, xp.abs(each) - 0.8]) for each in (x, y)
+    ]  # in the value and its spread
     if in_blocks:
         pair, found = scan.strongest_pair(*trends)
         return pair % counts, found[None]

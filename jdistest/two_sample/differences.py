@@ -109,7 +109,8 @@ def _test(
     n, deal = m + other_m, Deal.of(key, m, other_m)
 
     def one(samples: list[AnyArray]) -> MeasuredResult:
-        pair, scanned = np.arange(2, dtype=np.int32) % d, np.zeros(1)
+        pair: AnyArray = np.arange(2, dtype=np.int32) % d
+        scanned: AnyArray = np.zeros(1)
         if kernel is None:
             position, score = measurements.coordinates(samples, layout, positions=_width(d) > 2)
             gaps = layout.are_missing(samples)
@@ -199,7 +200,8 @@ def _default_views(
         """Views of the positions, scores and kinds that ``columns`` gives, and their terms."""
 
         def some(at: slice) -> tuple[Family, AnyArray]:
-            family, rows = smooth_views(*columns(at), width)
+            places, scores, kinds = columns(at)
+            family, rows = smooth_views(places, scores, kinds, width)
             damped = damping(excess_kurtosis(rows, 1) * label_kurtosis / n)
             rows = rows.swapaxes(0, 1).reshape(n, -1) * deal.used[:n, None]
             sums = segment_sum(rows, deal.groups.ids[:n], deal.groups.count)

@@ -83,8 +83,8 @@ def read_samples(data: Any, other: Any, *, missing: bool = True) -> list[Columns
         )
     if both_named and names[0] != names[1]:
         order = [names[1].index(name) for name in names[0]]
-        columns = tuple(second.columns[place] for place in order)
-        second = second._replace(values=second.values[:, order], columns=columns)
+        reordered = tuple(second.columns[place] for place in order)
+        second = second._replace(values=second.values[:, order], columns=reordered)
 
     pairs = enumerate(zip(first.columns, second.columns, strict=True))
     columns = [_merged(place, *pair, first.values, second.values) for place, pair in pairs]

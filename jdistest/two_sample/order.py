@@ -95,7 +95,7 @@ def single_patterns(ranks: AnyArray, totals: AnyArray) -> Float[Array, "cells pa
 
 
 def of_single_patterns(z: Float[Array, "patterns"]) -> Float[Array, ""]:
-    return _evidence(z**2 * (SIGNAL / (1 + SIGNAL) / 2) + np.log(SHARES))
+    return _evidence(z**2 * (SIGNAL / (1 + SIGNAL) / 2), np.log(SHARES))
 
 
 class Products(NamedTuple):
@@ -122,12 +122,12 @@ class Products(NamedTuple):
         return cls([scores[0] * jnp.sqrt(draws.astype(float)), scores[1]], weights, offsets)
 
     def statistic(self, z: Float[Array, "products"]) -> Float[Array, ""]:
-        return _evidence(matmul(z**2, self.weights) + self.offsets)
+        return _evidence(matmul(z**2, self.weights), self.offsets)
 
 
-def _evidence(log_factors: Float[Array, "patterns"]) -> Float[Array, ""]:
-    """Their sum, on a scale with a normal's tails: ties in rank are broken by z-scores."""
-    return jnp.sqrt(jax.nn.logsumexp(jnp.append(log_factors, 0)))
+def _evidence(gains: Float[Array, "patterns"], offsets: AnyArray) -> Float[Array, ""]:
+    """On a scale with a normal's tails, since ties in rank are broken by z-scores."""
+    return jnp.cbrt(0.01 + jax.nn.logsumexp(gains + jax.nn.log_softmax(offsets)))
 
 
 def _smooth(ranks: AnyArray) -> Float[Array, "smooth cells"]:

@@ -103,7 +103,7 @@ def against_second(values: Intervals, side: AnyArray, counts: AnyArray | None = 
     return xp.hstack([found[:, :5], xp.round(in_other)[:, None] * (m / other_m)])
 
 
-def in_words(codes: list[np.ndarray], counts: np.ndarray, columns: list[Column]) -> tuple[str, ...]:
+def in_words(codes: list[Any], counts: Any, columns: list[Column]) -> tuple[str, ...]:
     """The regions of one table of labels. With a single column, the second codes are sides."""
 
     def intervals(codes: np.ndarray, column: Column) -> Intervals:
@@ -114,7 +114,9 @@ def in_words(codes: list[np.ndarray], counts: np.ndarray, columns: list[Column])
         return Intervals.of(values, np.int32(n_levels), N_EDGES[len(columns)], counts)
 
     first, *second = map(intervals, codes, columns)
-    found = extremes(first, *second, counts) if second else against_second(first, codes[1], counts)
+    found = (
+        extremes(first, second[0], counts) if second else against_second(first, codes[1], counts)
+    )
     places = np.array([0]), np.array([1 if second else -1])
     regions = replace(Regions.of(*places, np.array([True]), found[None]), columns=tuple(columns))
     return tuple(regions.sentences())

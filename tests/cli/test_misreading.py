@@ -54,8 +54,8 @@ def test_merged_cells_fill_down(tmp_path, corner):
     index = pd.MultiIndex.from_product([["a", "b"], ["x", "y", "z"]], names=["outer", "inner"])
     table = pd.Series([5, 1, 7, 2, 9, 4], index, name="n")
     table.to_excel(tmp_path / "t.xlsx", startrow=corner[0], startcol=corner[1])
-    outer, inner, counts = inputs().pairs(tmp_path / "t.xlsx", "outer", "inner", "n")
-    assert dict(zip(zip(outer, inner, strict=True), counts, strict=True)) == table.to_dict()
+    (rows,) = inputs().frames(tmp_path / "t.xlsx", [(["outer", "inner"], "n")], are_tallied=True)
+    assert {row[:2]: row[2] for row in rows.rows()} == table.to_dict()
 
 
 FORMULAS = [["x", "y", "z"], [1, 4, 7], [2, "=A3*2", 9], [3, 5, 8]]

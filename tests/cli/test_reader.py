@@ -203,7 +203,8 @@ def test_parquet(tmp_path):
 
 def test_standard_input(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(CLEAN.encode("utf-16"))))
-    both = Inputs(Reading()).tallies(Path("-"), [("label", "n"), ("label", None)])
+    inputs = Inputs(Reading())
+    both = [inputs.tally(Path("-"), "label", counts) for counts in ("n", None)]
     assert both == [TALLY, dict.fromkeys(TALLY, 1)]
 
 
@@ -223,7 +224,8 @@ def test_a_missing_word_among_numbers_or_dates_is_no_label(save, word, values):
     path = save("v;land\n{};NA\n{};ZA\n{};ZA\n".format(*values, word))
     inputs = Inputs(Reading())
     assert len(inputs.tally(path, "v", None)) == 2
-    assert inputs.pairs(path, "land", "v", None)[0].tolist() == ["NA", "ZA"]
+    (pairs,) = inputs.frames(path, [(["land", "v"], None)], are_tallied=True)
+    assert pairs["land"].to_list() == ["NA", "ZA"]
     assert inputs.columns(path, ["v", "land"], text=["v"])["land"].to_list() == ["NA", "ZA"]
     assert inputs.dropped == [f"Dropped 1 of 3 rows: 'v' is {word} in 1 (first in row 4)."] * 3
 
@@ -289,7 +291,7 @@ def test_stray_words_among_numbers_make_no_factor(save, cells):
 def test_two_samples_of_measurements_are_data_frames(save, monkeypatch):
     text = "g,a,b,c\ny,0.5,u,3.5\nx,1.5,v,\ny,2.5,u,4.5\n"
 
-    def read(columns, others=None, by=None, path=save(text)):  # noqa: B008
+    def read(columns, others=(), by=None, path=save(text)):  # noqa: B008
         return two_samples(Inputs(Reading()), path, columns, None, None, others, None, by)
 
     first, second, names = read(["a", "b"], by="g")
@@ -297,7 +299,7 @@ def test_two_samples_of_measurements_are_data_frames(save, monkeypatch):
     assert names == ("x", "y")
     assert read(["b"], by="g")[:2] == ({"v": 1}, {"u": 2})
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
-    assert read(["a"], ["c"], path=Path("-")).second["a"].to_list() == [3.5, 4.5]
+    assert read(["a"], ["c"], path=Path("-")).second["a"].to_list() == [3.5, None, 4.5]
     with pytest.raises(ValueError, match="give both numbers, dates or text"):
         read(["a"], ["b"])
 

@@ -104,7 +104,7 @@ def order_statistic(first, second):
     squares = scores[:m].sum(axis=0) ** 2 * n / (m * (n - m))
     waves = 1 / np.arange(3, 17)
     shares = np.r_[0.25, 0.2, 0.15 * waves / waves.sum(), [0.4 / 28] * 28]
-    return np.logaddexp(0, special.logsumexp(0.45 * squares, b=shares)) ** 0.5
+    return np.cbrt(0.01 + special.logsumexp(0.45 * squares, b=shares))
 
 
 def orthonormal_scores(values):
@@ -123,8 +123,11 @@ def paired_order_statistic(table):
         own = squares[:height, :width][is_used[:height, :width]]
         spread = np.sqrt(1 + 9 / np.sqrt(len(own)))
         ratios = stats.norm.logpdf(np.sqrt(own), 0, spread) - stats.norm.logpdf(np.sqrt(own))
-        factors.append(ratios.sum() - np.log(height * width) / 2)
-    return special.logsumexp([0, *factors]) ** 0.5
+        factors.append(
+            np.array([ratios.sum(), -len(own) * np.log(spread)]) - np.log(height * width) / 2
+        )
+    found, least = special.logsumexp(factors, axis=0)
+    return np.cbrt(0.01 + found - least)
 
 
 def descent_matrices(gram, steps):

@@ -99,12 +99,24 @@ class Table:
         likely = None if self._grid.separator else "."
         return self._read(name, cells.to_counts, self._reading.decimal, likely, signed)
 
-    def refuse_totals(self, columns: list[pl.Series], counts: pl.Series | None = None) -> None:
+    def complete(
+        self,
+        columns: list[pl.Series],
+        counts: pl.Series | None = None,
+        optional: Collection[str] = (),
+    ) -> pl.DataFrame:
+        """The rows in which only ``optional`` columns are missing, with the counts last. Totals
+        are refused."""
         if not self._reading.no_totals and (total := self._total(columns, counts)).any():
             raise ValueError(
                 f"row {self._row_number(total)} looks like totals, as it adds up the other rows. "
                 "If so, delete every such row; if it is data, pass --no-totals."
             )
+        every = {str(i): x for i, x in enumerate(columns if counts is None else [*columns, counts])}
+        frame = pl.DataFrame(every).drop_nulls([k for k in every if every[k].name not in optional])
+        if frame.is_empty():
+            raise ValueError(f"every row has a missing value: {self.gaps([*every.values()])}.")
+        return frame
 
     def gaps(self, columns: list[pl.Series]) -> str:
         """Which of these columns have missing values, written how, and where."""
