@@ -17,7 +17,7 @@ def are_single(values: Float[AnyArray, "... n"]) -> Bool[np.ndarray, "..."]:
     """Whether they may have been rounded to float32, whatever their type is now."""
     with np.errstate(over="ignore"):
         fits = (values.astype(np.float32) == values) | np.isnan(values)
-    return fits.all(axis=-1) & ((values > np.floor(values)) | (abs(values) > 2**24)).any(axis=-1)
+    return fits.all(axis=-1) & ((values > np.floor(values)) | (np.abs(values) > 2**24)).any(axis=-1)
 
 
 def merged(ascending: Float[AnyArray, "... n"], epsilon: AnyArray | float) -> AnyArray:

@@ -24,7 +24,8 @@ CASES = [
     Case(
         "closeness_test:measurements",
         lambda a, b: jd.closeness_test(jd.Points(a), jd.Points(b), **_FEW),
-        (_FIRST, _SECOND[:, :30] + np.float32([[[0, 0]], [[0, 0.4]]])),
+        # No resample lies within float32's rounding of a tie with these, which would flip its count.
+        (_FIRST, _SECOND[:, 10:] + np.float32([[[0, 0]], [[0, 0.4]]])),
     ),
     Case(
         "independence_test:measurements",
