@@ -8,6 +8,7 @@ _rng = np.random.default_rng(7)
 _SPARSE, _DENSE = _rng.integers(40, size=(2, 60)), _rng.integers(3, size=(2, 60))
 _COUNTS = np.array([[[9, 4, 1], [3, 8, 0]], [[5100, 2950, 1460], [5000, 3050, 1400]]])
 _FIRST, _SECOND = _rng.standard_normal((2, 2, 40, 2), np.float32)
+_WIDE = _rng.standard_normal((2, 2, 40, 4), np.float32)
 _FEW = {"key": 0, "n_resamples": 99}
 
 CASES = [
@@ -24,8 +25,8 @@ CASES = [
     Case(
         "closeness_test:measurements",
         lambda a, b: jd.closeness_test(jd.Points(a), jd.Points(b), **_FEW),
-        # No resample lies within float32's rounding of a tie with these, which would flip its count.
-        (_FIRST, _SECOND[:, 10:] + np.float32([[[0, 0]], [[0, 0.4]]])),
+        # In two columns, so few rows give eigenvalues that are mostly float32's rounding.
+        (_WIDE[0], _WIDE[1, :, :30] + np.float32([[[0, 0, 0, 0]], [[0, 0, 0, 0.4]]])),
     ),
     Case(
         "independence_test:measurements",
