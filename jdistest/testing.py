@@ -20,7 +20,7 @@ from jdistest.goodness_of_fit.audit import SYMBOLS, VALUES, Draws, Fault, audit,
 from jdistest.goodness_of_fit.cells import Cells, read_cells
 from jdistest.goodness_of_fit.continuous import fine_cells, profile
 from jdistest.goodness_of_fit.transform import (
-    find_step,
+    lattice_of,
     read_labels,
     read_measurements,
     read_reference,
@@ -80,7 +80,7 @@ def _of_measurements(
     data: Data | Points, reference: Any, resolution: float, false_alarm: float
 ) -> list[str]:
     measured = read_measurements(data)
-    law, step = read_reference(reference, measured), find_step(measured, resolution)
+    law, step = read_reference(reference, measured), lattice_of(measured, resolution).step
     wrapped = measured._replace(values=law.wrapped(measured.values))
     levels = transform(wrapped, law, step, as_key(SEED), is_pooled=True)
     require_concrete(OUTSIDE_JIT, levels.below)
@@ -100,7 +100,9 @@ def _of_measurements(
         pooled = levels._replace(below=levels.below.ravel(), above=levels.above.ravel())
         binned, column = profile(np.sort(wrapped.values, axis=None), step.max(), pooled)
         lines += binned.sentences(column)
-    if not resolution and (step := find_step(measured._replace(values=np.sort(values, None)))):
+    if not resolution and (
+        step := lattice_of(measured._replace(values=np.sort(values, None))).step
+    ):
         lines.append(
             f"They lie in steps of {step:.4g}; if that is meant, pass resolution={step:.4g}."
         )

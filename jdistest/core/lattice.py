@@ -6,8 +6,6 @@ have it. A few values may be off the lattice, and all may be a little off, as af
 float32 or a second rounding.
 """
 
-from functools import reduce
-from operator import or_
 from typing import NamedTuple
 
 import jax
@@ -16,14 +14,14 @@ from jaxtyping import Bool, Float
 
 from jdistest.core.checks import number
 from jdistest.core.execution import AnyArray, primitive, xp
-from jdistest.core.loops import map_blocks
+from jdistest.core.loops import map_blocks, map_rows
 from jdistest.core.numerics import deviance
 from jdistest.core.sorting import run_lengths, take_along
 
 N_PROBES = 24  # distinct values that are looked at
 PARTS = np.arange(1.0, 65)  # steps that the distance between two of them may be
-TOLERANCES = (1e-7, 1e-5, 1e-3, 0.03, 0.12, 0.25)  # in steps
-EXACT = 1e-3  # the greatest that needs no ties; a steady trend would fit the others
+TOLERANCES = np.array([1e-7, 1e-5, 1e-3, 0.03, 0.12, 0.25])  # in steps
+EXACT = 0.01  # greater ones need ties, since a steady trend would fit them
 FURTHEST = 2**16  # steps, within which floats tell a fit from a miss
 LEAST_SHARE = 0.8  # of the draws, for the lattice to be theirs
 # The log odds against any lattice. Exact measurements do not tie, so ties lower them.
@@ -50,7 +48,12 @@ class Lattice(NamedTuple):
     origin: Float[AnyArray, "..."]  # one of its points
 
     def nearest(self, values: AnyArray) -> AnyArray:
-        return self.origin + self.step * xp.round((values - self.origin) / self.step)
+        """``values (..., m)``, rounded if there is a step."""
+        step, origin = (
+            xp.reshape(x, np.shape(x) + (1,) * (values.ndim - np.ndim(x))) for x in self
+        )
+        points = origin + step * xp.round((values - origin) / xp.where(step > 0, step, 1))
+        return xp.where(step > 0, points, values)
 
 
 def find_lattice(
@@ -82,8 +85,36 @@ def find_lattice(
         places = xp.sort(_greatest(priority, min(size, N_PROBES)))
         values, counts = take_along(ascending, places), take_along(counts, places)
         step = _in_blocks(_step, values, counts, has_ties.reshape(-1))
-    origin = take_along(values, counts.argmax(axis=1, keepdims=True))
-    return Lattice(xp.where(step > finest[:, 0], step, 0).reshape(batch), origin.reshape(batch))
+        origin = take_along(values, counts.argmax(axis=1, keepdims=True))[:, 0]
+        found = _refined(Lattice(step, origin), values.T, counts.T)
+    return Lattice(
+        xp.where(step > finest[:, 0], found.step, 0).reshape(batch), found.origin.reshape(batch)
+    )
+
+
+def _refined(
+    lattice: Lattice, values: Float[AnyArray, "n sets"], counts: Float[AnyArray, "n sets"]
+) -> Lattice:
+    """By least squares, if the values are all a little off."""
+    step, origin = lattice
+    in_steps = (values - origin[None]) / step[None]
+    errors = in_steps - xp.round(in_steps)
+    is_off = xp.where(abs(errors) > EXACT, counts, 0).sum(axis=0) > (1 - LEAST_SHARE) * counts.sum(
+        0
+    )
+    intercept, slope = (xp.where(is_off, x[0], 0) for x in _line(in_steps - errors, errors, counts))
+    return Lattice(step * (1 + slope), origin + step * intercept)
+
+
+def _line(x: AnyArray, y: AnyArray, weights: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """The intercept and the slope of ``y`` on ``x``, along the first axis."""
+
+    def mean(values: AnyArray) -> AnyArray:
+        return (weights * values).sum(axis=0, keepdims=True) / weights.sum(axis=0, keepdims=True)
+
+    centred = x - mean(x)
+    slope = mean(centred * y) / mean(centred**2)
+    return mean(y) - slope * mean(x), slope
 
 
 def _step(
@@ -123,19 +154,15 @@ def _fits(
     nearest = xp.round(in_steps)
     errors = xp.where(abs(in_steps) < FURTHEST, in_steps - nearest, 0.5)
     # If all values are a little off, so are those two, and a line through all fits better.
-    shares = counts / counts.sum(axis=0, keepdims=True)
-    centred = positions[..., None] - (shares * positions[..., None]).sum(axis=0, keepdims=True)
-    slopes = shares * centred / (shares * centred**2).sum(axis=0, keepdims=True)
-    line = sum(
-        x * (w * errors).sum(axis=0, keepdims=True) for x, w in [(1, shares), (centred, slopes)]
-    )
-    exact, loose, room = abs(errors), abs(errors - line), gaps[..., None] * parts / 2
+    intercept, slope = _line(positions[..., None], errors, counts)
+    exact, loose = abs(errors), abs(errors - intercept - slope * positions[..., None])
+    room = gaps[..., None] * parts / 2
     is_end, weights = (nearest == 0) | (nearest == parts), counts.astype(np.float32)
     # Finer lattices are more, and so each needs more evidence.
     needed = xp.where(has_ties, DOUBT_WITH_TIES, DOUBT) + 2 * np.log(parts[0])
 
-    def fit_within(tolerance: float) -> AnyArray:
-        is_near = (exact if tolerance <= EXACT else loose) <= tolerance
+    def fit_within(tolerance: AnyArray) -> AnyArray:
+        is_near = xp.where(tolerance <= EXACT, exact, loose) <= tolerance
         is_tried = (counts > 0) & ~(is_end & is_near)
         is_on = is_tried & is_near
         draws, draws_on = ((weights * x.astype(np.float32)).sum(axis=0) for x in (is_tried, is_on))
@@ -150,4 +177,4 @@ def _fits(
         is_allowed = has_ties | (tolerance <= EXACT)
         return (draws_on >= LEAST_SHARE * draws) & (evidence > needed) & is_allowed
 
-    return reduce(or_, map(fit_within, TOLERANCES))
+    return map_rows(fit_within, TOLERANCES, like=positions).any(axis=0)

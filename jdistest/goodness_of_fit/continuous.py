@@ -32,8 +32,7 @@ from jdistest.goodness_of_fit.result import (
 from jdistest.goodness_of_fit.transform import (
     MANY,
     Levels,
-    Measurements,
-    find_step,
+    lattice_of,
     looks_fitted,
     read_measurements,
     read_reference,
@@ -58,9 +57,17 @@ def continuous_identity(
     key: jax.Array,
     n_resamples: int,
 ) -> IdentityResult:
-    measured = read_measurements(data)
+    measured = given = read_measurements(data)
     ascending, size = measured.sorted(), measured.values.shape[-1]
-    step, ties, valid = read_rounding(ascending, resolution)
+    lattice = lattice_of(ascending, resolution)
+    step, ties = lattice.step, (xp.diff(ascending.values) == 0).sum(axis=-1)
+    valid = _is_clear(step, size - ties, size) if resolution is None else np.True_
+    if (
+        resolution is None
+    ):  # values that are off the lattice join it, so the intervals leave no gaps
+        measured, ascending = (
+            x._replace(values=lattice.nearest(x.values)) for x in (measured, ascending)
+        )
     more: dict[str, Any] = {"resolution": as_float(step), "ties": as_float(ties)}
     freedom, names = None, tuple[str, ...]()
     if is_family(reference) or known is not None:
@@ -83,7 +90,7 @@ def continuous_identity(
     null = order.Binned(mass, alias_table(mass), np.int64(size), plan)
     strays = as_float(levels.is_impossible.sum(axis=-1))
     result = _test(key, binned, strays, levels.valid & valid, more, null, freedom, n_resamples)
-    note = ON_LEVELS if not law.is_shared else FITTED * (not names and looks_fitted(law, measured))
+    note = ON_LEVELS if not law.is_shared else FITTED * (not names and looks_fitted(law, given))
     calibration: Calibration = "approximate" if freedom else "exact"
     return replace(result, column=column, note=note, names=names, calibration=calibration)
 
@@ -98,21 +105,16 @@ def _require_rows_of_draws(shape: tuple[int, ...], law: Law) -> None:
         )
 
 
-def read_rounding(ascending: Measurements, resolution: float | None) -> list[AnyArray]:
-    """Each data set's step, its number of tied draws, and whether the step is clear."""
-    step, size = find_step(ascending, resolution), ascending.values.shape[-1]
-    ties = (xp.diff(ascending.values) == 0).sum(axis=-1)
-    # Many draws of just two values fit a coarsely rounded reference as well as a broken sampler.
-    is_clear = (size - ties > 2) | (step == 0) | (size < MANY or resolution is not None)
-    is_clear = require(
-        is_clear[..., None],
+def _is_clear(step: AnyArray, n_distinct: AnyArray, size: int) -> AnyArray:
+    """Many draws of just two values fit a coarsely rounded reference and a broken sampler alike."""
+    return require(
+        ((n_distinct > 2) | (step == 0) | (size < MANY))[..., None],
         step[..., None],
         lambda step: (
             "data has no more than two distinct values, but reference is continuous; pass "
             f"resolution={step:g} if they were rounded to that step, or resolution=0 if exact."
         ),
     )
-    return [step, ties, is_clear]
 
 
 def profile(ascending: AnyArray | None, step: AnyArray, levels: Levels) -> tuple[Profile, Column]:

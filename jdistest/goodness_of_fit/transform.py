@@ -23,7 +23,7 @@ from jdistest.core.execution import (
     xp,
 )
 from jdistest.core.frozen import is_continuous, is_scipys
-from jdistest.core.lattice import find_lattice
+from jdistest.core.lattice import Lattice, find_lattice
 from jdistest.core.laws import Law, read_law
 from jdistest.core.loops import map_batch
 from jdistest.core.memory import require_memory
@@ -138,11 +138,13 @@ def looks_fitted(law: Law, data: Measurements) -> bool:
     return bool(min(shift, shift**2 / 2 + spread**2 / 4) < COINCIDENCE)
 
 
-def find_step(ascending: Measurements, resolution: float | None = None) -> AnyArray:
-    """The step ``(...)`` to which each data set was rounded; 0 if only to its type."""
+def lattice_of(ascending: Measurements, resolution: float | None = None) -> Lattice:
+    """That of each data set. It has no step if the values were rounded only to their type."""
     step, origin = find_lattice(ascending.values, resolution=resolution)
     spacing = float(jnp.finfo(ascending.precision).eps) * xp.abs(origin)
-    return step if resolution is not None else xp.where(step > 2 * spacing, step, 0)
+    return Lattice(
+        step if resolution is not None else xp.where(step > 2 * spacing, step, 0), origin
+    )
 
 
 def transform(

@@ -11,7 +11,7 @@ from jdistest.core.intervals import intervals
 from jdistest.core.laws import read_law
 from jdistest.core.points import Points
 from jdistest.goodness_of_fit.result import IdentityResult
-from jdistest.goodness_of_fit.transform import find_step, read_measurements
+from jdistest.goodness_of_fit.transform import lattice_of, read_measurements
 from jdistest.plots.bins import equal_bins
 from jdistest.plots.canvas import (
     ACCENT,
@@ -54,7 +54,10 @@ def histogram(
     measured = read_measurements(data)
     values = np.asarray(measured.values)
     require_no_batch(values.shape[:-1])
-    n_bins, step = min(2 * np.sqrt(len(values)) + 4, MOST_BINS), float(find_step(measured.sorted()))
+    n_bins, step = (
+        min(2 * np.sqrt(len(values)) + 4, MOST_BINS),
+        float(lattice_of(measured.sorted()).step),
+    )
     if is_continuous(reference):
         law = read_law("reference", reference, values[0])
         if law.shape not in [(), (1,)]:

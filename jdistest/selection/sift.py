@@ -86,7 +86,7 @@ def _rough_bounds(table: np.ndarray, anchor: np.ndarray, seen: np.ndarray) -> np
 def _distances(table: np.ndarray, target: np.ndarray) -> np.ndarray:
     """The total variation distances from ``target``."""
     ones = np.ones(len(target), table.dtype)
-    return 1 - map_row_blocks(lambda rows: _by_row(np.minimum, rows, target) @ ones, table)
+    return 1 - map_row_blocks(lambda rows: np.minimum(rows, target) @ ones, table)
 
 
 def _own_misfits(player: np.ndarray, opponents: np.ndarray, seen: np.ndarray) -> np.ndarray:
@@ -94,7 +94,7 @@ def _own_misfits(player: np.ndarray, opponents: np.ndarray, seen: np.ndarray) ->
     residual = (player - seen).astype(seen.dtype)
 
     def excess(rows: np.ndarray) -> np.ndarray:
-        return _ones(_by_row(np.less, rows, player), residual) @ residual
+        return _ones(rows < player, residual) @ residual
 
     return abs(map_row_blocks(excess, opponents))
 
@@ -103,17 +103,10 @@ def _misfits_against(players: np.ndarray, opponent: np.ndarray, seen: np.ndarray
     """The same for one ``j``."""
 
     def excess(rows: np.ndarray) -> np.ndarray:
-        residuals = _by_row(np.subtract, rows, seen)
-        return np.vecdot(_ones(_by_row(np.greater, rows, opponent), residuals), residuals)
+        residuals = rows - seen
+        return np.vecdot(_ones(rows > opponent, residuals), residuals)
 
     return abs(map_row_blocks(excess, players))
-
-
-def _by_row(operation: np.ufunc, rows: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    """``operation(rows, vector)``. NumPy broadcasts along a few long rows a quarter faster."""
-    joined = math.gcd(len(rows), 32) if len(rows) >= 512 else 1
-    long_rows = rows.reshape(-1, joined * len(vector))
-    return operation(long_rows, np.concatenate([vector] * joined)).reshape(rows.shape)
 
 
 def _ones(flags: np.ndarray, like: np.ndarray) -> np.ndarray:

@@ -134,3 +134,18 @@ def largest() -> Iterator[str]:
         start = time.perf_counter()
         memory = peak_gigabytes(*call)
         yield f"{name}: {time.perf_counter() - start:.1f} s, {memory:.2f} GB"
+
+
+def families() -> Iterator[str]:
+    """200 draws with loc known, against scipy.stats.goodness_of_fit; true, then rejected."""
+    rng = np.random.default_rng(0)
+    for law in (stats.gamma(2), stats.weibull_min(1.5)):
+        options = {"known": {"loc": 0}, "key": 0}
+        samples = law.rvs(200, random_state=rng), rng.uniform(1, 4, 200)
+        peer = partial(stats.goodness_of_fit, law.dist, samples[0], known_params={"loc": 0})
+        theirs = seconds(lambda peer=peer: peer().pvalue, 1, warm_up=False)
+        ours = [seconds(partial(jd.identity_test, x, law.dist, **options)) for x in samples]
+        shown = ", ".join(
+            f"{1e3 * each:.0f} ms ({theirs / each:.0f} times faster)" for each in ours
+        )
+        yield f"{law.dist.name}: {shown}; SciPy {theirs:.1f} s"

@@ -92,6 +92,14 @@ def ordered_size() -> Iterator[str]:
         yield _in_both_precisions(f"uniformity_test, {size:,} symbols, 256 draws", uniformity)
 
 
+def _in_pounds(kilograms: np.ndarray) -> np.ndarray:
+    return 0.45359237 * np.round(kilograms / 0.45359237)
+
+
+def _with_quarters(values: np.ndarray) -> np.ndarray:
+    return np.hstack([np.round(4 * values[:, :5]) / 4, values[:, 5:].round()])
+
+
 def continuous_size() -> Iterator[str]:
     """True nulls of measurements at 0.05 and 0.01; 10 × 1,000 data sets, 1,999 resamples."""
     rng = np.random.default_rng(0)
@@ -103,6 +111,11 @@ def continuous_size() -> Iterator[str]:
         ("normal, 5 draws", stats.norm(), 5, np.float64),
         ("exponential to one decimal, 5 draws", stats.expon(), 5, lambda x: x.round(1)),
         ("exponential in whole numbers, 5 draws", stats.expon(), 5, np.round),
+        ("exponential to three decimals, 20 draws", stats.expon(), 20, lambda x: x.round(3)),
+        ("tenths less 20, 500 draws", stats.norm(0, 2), 500, lambda x: (x + 20).round(1) - 20),
+        ("pounds in kilograms, 500 draws", stats.norm(68, 3), 500, _in_pounds),
+        ("the same to one decimal", stats.norm(68, 3), 500, lambda x: _in_pounds(x).round(1)),
+        ("whole numbers and five quarters, 500 draws", stats.norm(20, 2), 500, _with_quarters),
     ]:
 
         def test(key: int, case: Any = (law, draws, recorded)) -> jd.TestResult:
@@ -133,7 +146,6 @@ FAMILIES = [
     (stats.cauchy(), {}),
     (stats.gumbel_r(), {}),
     (stats.t(5), {}),
-    (stats.skewnorm(3), {}),
     (stats.genextreme(-0.1), {}),
     (stats.uniform(), {}),
     (stats.expon(), {}),
@@ -148,16 +160,16 @@ FAMILIES = [
 ]
 
 
-def family_size(sizes: tuple[int, ...] = (20, 100), n_sets: int = 400) -> Iterator[str]:
-    """True families at 0.05, by draws, and then rounded to half an interquartile range; 5 × 400
-    data sets, 999 resamples. In brackets, the share of fits that failed."""
+def family_size() -> Iterator[str]:
+    """True families at 0.05, for 20 draws, 100, and 100 rounded to half the interquartile range;
+    5 × 300 data sets, 999 resamples. In brackets, the share of fits that failed."""
     rng = np.random.default_rng(0)
     for law, known in FAMILIES:
         found = []
-        for size, step in [*((n, 0) for n in sizes), (100, np.ptp(law.ppf([0.25, 0.75])) / 2)]:
+        for size, step in [(20, 0), (100, 0), (100, np.ptp(law.ppf([0.25, 0.75])) / 2)]:
             results = []
             for _ in range(N_KEYS):
-                data = law.rvs((n_sets, size), random_state=rng)
+                data = law.rvs((300, size), random_state=rng)
                 data = step * np.round(data / step) if step else data
                 options = {"known": known, "key": int(rng.integers(2**30)), "n_resamples": 999}
                 results.append(jd.identity_test(data, law.dist, **options).pvalue)

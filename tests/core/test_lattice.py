@@ -40,7 +40,7 @@ def test_any_step_and_origin_are_found(step, origin, spread, size):
     ],
 )
 def test_recorded_values_show_their_step(rng, record, step, size):
-    assert step_of(record(rng.normal(21, 2, size))) == pytest.approx(step, rel=0.03)
+    assert step_of(record(rng.normal(21, 2, size))) == pytest.approx(step, rel=0.01)
 
 
 @pytest.mark.parametrize("size", [3, 20, 500])

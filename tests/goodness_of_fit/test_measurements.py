@@ -11,7 +11,7 @@ from scipy import special, stats
 
 import jdistest as jd
 from jdistest.goodness_of_fit.transform import (
-    find_step,
+    lattice_of,
     read_measurements,
     read_reference,
     transform,
@@ -64,8 +64,13 @@ def test_mean_power_is_above_the_classical_tests(rng):
 def test_the_level_holds_however_values_were_recorded(rng, reference, recorded):
     samples = recorded(reference.rvs(SHAPE, random_state=rng))
     assert 0.01 < rate(samples, reference) < 0.09
-    step = float(find_step(read_measurements(samples.ravel()).sorted()))
+    step = float(lattice_of(read_measurements(samples.ravel()).sorted()).step)
     assert_distribution(samples, reference, false_alarm=0.05, resolution=step)
+
+
+def test_the_level_holds_after_a_second_rounding(rng):
+    celsius = ((rng.normal(60, 7, (400, 500)).round() - 32) / 1.8).round(1)
+    assert 0.01 < rate(celsius, stats.norm(28 / 1.8, 7 / 1.8)) < 0.09
 
 
 def test_rounding_is_reported_and_can_be_overruled(rng):
@@ -126,7 +131,7 @@ def test_jax_distributions_are_transformed_under_jit(rng, library):
     def levels(sample, rate):
         data = read_measurements(sample)
         law = read_reference(gamma(2.0, rate), data)
-        found = transform(data, law, find_step(data.sorted()), jax.random.key(0))
+        found = transform(data, law, lattice_of(data.sorted()).step, jax.random.key(0))
         return found.below, found.valid
 
     sample = np.float32(rng.gamma(2, 1 / 3, (2, 50)))
