@@ -44,6 +44,8 @@ def is_scipys(family: Any) -> bool:
 
 
 def require_frozen(name: str, value: Any) -> None:
+    if isinstance(value, type):
+        raise ValueError(f"{name} is a class; call {value.__name__} with its parameters.")
     if is_family(value):
         arguments = value.shapes or "loc, scale"
         fitter = "identity_test" if hasattr(value, "pdf") else "fit_counts"
@@ -64,6 +66,8 @@ def is_continuous(value: Any) -> bool:
     """Whether ``value`` has a CDF, and is no discrete distribution of SciPy or a JAX library."""
     if is_labelled(value) or is_frame(value) or not callable(getattr(value, "cdf", None)):
         return False
+    if isinstance(value, type):
+        return True  # and is refused when it is read
     if not hasattr(value, "pmf"):
         return is_discrete(value) is not True
     if not hasattr(value, "pdf"):

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jdistest.core.checks import number
-from jdistest.core.execution import AnyArray, primitive, xp
+from jdistest.core.execution import AnyArray, is_traced, primitive, xp
 from jdistest.core.loops import map_blocks, map_rows
 from jdistest.core.numerics import deviance
 from jdistest.core.sorting import run_lengths, take_along
@@ -30,7 +30,7 @@ FINEST = 1e-5  # of the interquartile range; closer values are equal but for the
 BLOCK = 32  # data sets whose candidates stay in a CPU's cache
 
 _greatest = primitive(
-    lambda values, count: np.argpartition(values, -count)[..., -count:],
+    lambda values, count: np.argsort(values, stable=True)[..., -count:],  # quick on long runs
     lambda values, count: jax.lax.top_k(values, count)[1],
 )
 _in_blocks = primitive(
@@ -49,6 +49,8 @@ class Lattice(NamedTuple):
 
     def nearest(self, values: AnyArray) -> AnyArray:
         """``values (..., m)``, rounded if there is a step."""
+        if not is_traced(self.step) and not np.any(self.step):
+            return values
         step, origin = (
             xp.reshape(x, np.shape(x) + (1,) * (values.ndim - np.ndim(x))) for x in self
         )
@@ -153,6 +155,10 @@ def _fits(
     in_steps = positions[..., None] * parts
     nearest = xp.round(in_steps)
     errors = xp.where(abs(in_steps) < FURTHEST, in_steps - nearest, 0.5)
+    if not is_traced(errors) and not has_ties.any():  # exact values are soon seen to fit nothing
+        may_fit = (counts * (abs(errors) <= EXACT)).sum(axis=0) >= LEAST_SHARE * counts.sum(axis=0)
+        if not may_fit.any():
+            return may_fit
     # If all values are a little off, so are those two, and a line through all fits better.
     intercept, slope = _line(positions[..., None], errors, counts)
     exact, loose = abs(errors), abs(errors - intercept - slope * positions[..., None])

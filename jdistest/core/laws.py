@@ -57,9 +57,9 @@ def is_circular(source: Any) -> bool:
 
 def read_law(name: str, source: Any, like: AnyArray) -> Law:
     """``like`` is a number of the type that the CDF will be given."""
+    require_frozen(name, source := vectorised(source))
     if tuple(getattr(source, "event_shape", ())) or getattr(source, "dim", 1) != 1:
         raise ValueError(f"{name} draws vectors; test one coordinate against its marginal.")
-    require_frozen(name, source := vectorised(source))
     lower, upper = _support(name, source)
     probe = _call(name, source.cdf, xp.clip(like, lower, upper))
     valid = xp.logical_not(is_discrete(source))

@@ -61,13 +61,12 @@ def continuous_identity(
     ascending, size = measured.sorted(), measured.values.shape[-1]
     lattice = lattice_of(ascending, resolution)
     step, ties = lattice.step, (xp.diff(ascending.values) == 0).sum(axis=-1)
-    valid = _is_clear(step, size - ties, size) if resolution is None else np.True_
-    if (
-        resolution is None
-    ):  # values that are off the lattice join it, so the intervals leave no gaps
-        measured, ascending = (
-            x._replace(values=lattice.nearest(x.values)) for x in (measured, ascending)
-        )
+    valid: Any = np.True_
+    if resolution is None:
+        valid = _is_clear(step, size - ties, size)
+        # Values that are off the lattice join it, so that the intervals leave no gaps.
+        measured = measured._replace(values=lattice.nearest(measured.values))
+        ascending = ascending._replace(values=lattice.nearest(ascending.values))
     more: dict[str, Any] = {"resolution": as_float(step), "ties": as_float(ties)}
     freedom, names = None, tuple[str, ...]()
     if is_family(reference) or known is not None:

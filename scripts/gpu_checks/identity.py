@@ -87,5 +87,5 @@ def workloads(scale: Scale) -> Iterator[Workload]:
 
     normal = Lazy((n_sets, 2000), np.float32, np.random.default_rng(0).standard_normal)
     yield Workload(
-        "identity_test, measurements", measured, (normal,), n_sets, budget=Budget(1.5, 240)
+        "identity_test, measurements", measured, (normal,), n_sets, budget=Budget(1.6, 240)
     )

@@ -182,7 +182,7 @@ def test_the_assertion_follows_a_series_with_a_reference_for_each_step(rng):
         ([0, 1], [0.5, 0.5], {"resolution": 1}, "continuous reference"),
         ([0.5], NORMAL, {"resolution": -1}, "resolution"),
         ([0.5], NORMAL, {"tolerance": 0.1}, "discrete reference"),
-        ([0.5], stats.gamma, {}, "freeze"),
+        ([0.5], stats.Normal, {}, "with its parameters"),
         ([0.5], stats.gamma(-1), {}, "parameters"),
         ([0.5, 1.5], stats.norm([0, 1, 2]), {}, r"shape \(3,\)"),
         ([[0.5, 1.5]], stats.multivariate_normal([0, 0]), {}, "vectors"),
