@@ -22,7 +22,8 @@ from .learning.monotone import learn_unimodal as learn_unimodal
 from .learning.poisson_binomial import learn_poisson_binomial as learn_poisson_binomial
 from .learning.poisson_binomial_pmf import poisson_binomial_logpmf as poisson_binomial_logpmf
 from .learning.poisson_binomial_pmf import poisson_binomial_pmf as poisson_binomial_pmf
-from .regression.fitted_models import check_model as check_model
+from .models.check import check_model as check_model
+from .models.given import Simulations as Simulations
 from .regression.glm import GLM as GLM
 from .regression.glm import NonlinearModel as NonlinearModel
 from .regression.kernel_test import regression_test as regression_test

@@ -10,8 +10,8 @@ import pytest
 import jdistest
 
 PACKAGE = Path(jdistest.__file__).parent
-AREAS = ["core", "kernels", "search", "selection", "regression", "learning", "distance"]
-AREAS += ["goodness_of_fit", "two_sample", "shape", "estimators"]
+AREAS = ["core", "kernels", "search", "selection", "regression", "models", "learning"]
+AREAS += ["distance", "goodness_of_fit", "two_sample", "shape", "estimators"]
 ROWS = [*AREAS, "simulate", "plots", "cli"]
 
 

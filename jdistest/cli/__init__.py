@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import typer
 
 from jdistest import __version__
-from jdistest.cli import counts, estimates, properties, regress, simulate
+from jdistest.cli import check, counts, estimates, properties, regress, simulate
 from jdistest.cli.terminal import complain
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app = typer.Typer(
 )
 app.command()(counts.select)
 app.command()(counts.fit)
+app.command()(check.check)
 app.command()(regress.regress)
 app.command()(simulate.simulate)
 app.add_typer(properties.app, name="test")

@@ -70,20 +70,22 @@ def regress(
         numeric=[name for name in (offset, None if family == "binomial" else y) if name],
         text=[groups] if groups and groups not in (*x, time) else [],
     )
-    covariates, response = rows[x], _response(run, rows[y], family)
+    covariates, response = rows[x], response_for(run, rows[y], family)
     model = _word_or_number(null or ("linear" if family else "constant"))
     if isinstance(model, str) and model not in NULLS[bool(family) :]:
         raise ValueError(
             f"--null must be {', '.join(NULLS[bool(family) :])} or a degree"
             f"{' with --family' * bool(family)}; got {null!r}."
         )
-    if family in ("binomial", "poisson") and model not in ("constant", 0):
-        _require_overlap(covariates, response, (0, 1) if family == "binomial" else (0,))
+    if model not in ("constant", 0):
+        require_overlap(covariates, response, family)
+    if family:
+        model = polynomial_glm(family, model, covariates, offset=offset and rows[offset])
     try:
         result = jd.regression_test(
             covariates,
             response,
-            null=_glm(family, model, covariates, offset and rows[offset]) if family else model,
+            null=model,
             time=rows[time] if time else None,
             groups=_clusters(rows[groups]) if groups else None,
             dependence=dependence,
@@ -94,7 +96,7 @@ def regress(
             key=run.seed,
         )
     except ValueError as error:
-        raise ValueError(_as_options(str(error))) from None
+        raise ValueError(as_options(str(error))) from None
     advice = (
         "see the shape of what the model misses with --plot fit.png, or try a richer --null."
         if result.rejects()
@@ -103,7 +105,7 @@ def regress(
     return Finding(result, advice, _panels(covariates, response, result, bool(offset)))
 
 
-def _response(run: Run, values: "pl.Series", family: str | None) -> "pl.Series":
+def response_for(run: Run, values: "pl.Series", family: str | None) -> "pl.Series":
     """As numbers in the family's range. Of a binomial's two labels, the later one is the event."""
     from jdistest.regression.links import FAMILIES
 
@@ -127,12 +129,11 @@ def _response(run: Run, values: "pl.Series", family: str | None) -> "pl.Series":
     return values
 
 
-def _require_overlap(
-    covariates: "pl.DataFrame", response: "pl.Series", bounds: tuple[int, ...]
-) -> None:
+def require_overlap(covariates: "pl.DataFrame", response: "pl.Series", family: str | None) -> None:
     """A level whose responses all lie at one bound has no finite effect."""
     import polars as pl
 
+    bounds = {"binomial": (0, 1), "poisson": (0,)}.get(str(family), ())
     for factor, bound in product(covariates.select(pl.col(pl.String)), bounds):
         stuck = factor.filter(~factor.is_in(factor.filter(response != bound).unique().implode()))
         if len(stuck):
@@ -143,12 +144,12 @@ def _require_overlap(
             )
 
 
-def _glm(family: Any, null: str | int, covariates: "pl.DataFrame", offset: Any) -> Any:
+def polynomial_glm(family: Any, null: str | int, covariates: "pl.DataFrame", **parts: Any) -> Any:
     from jdistest.core.points import read_columns
     from jdistest.regression.nulls import DEGREES, polynomial_design
 
     degree = DEGREES[null] if isinstance(null, str) else null
-    return jd.GLM(family, polynomial_design(read_columns("x", covariates), degree), offset=offset)
+    return jd.GLM(family, polynomial_design(read_columns("x", covariates), degree), **parts)
 
 
 def _clusters(labels: "pl.Series") -> "pl.Series":
@@ -179,7 +180,7 @@ def _panels(
     yield from panels(result)
 
 
-def _as_options(message: str) -> str:
+def as_options(message: str) -> str:
     return re.sub(r"^(?=groups |time |stop must)|(?<=pass it as )(?=groups)", "--", message)
 
 

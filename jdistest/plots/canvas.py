@@ -11,6 +11,7 @@ from matplotlib.transforms import ScaledTranslation
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 DATA, MODEL, ACCENT, GUIDE = "#0072B2", "#D55E00", "#009E73", "#777777"
+BAND: dict[str, Any] = {"color": GUIDE, "alpha": 0.25, "label": "95% band if the model is right"}
 PANEL_INCHES = (5.6, 4.0)
 
 
@@ -32,6 +33,12 @@ def literal(label: Any, width: int = 16) -> str:
     if len(text) > width:  # long labels often differ only at the end
         text = f"{text[: width - 1 - width // 3]}…{text[-(width // 3) :]}"
     return text.replace("$", r"\$")
+
+
+def label_levels(axis: Axes, places: Any, levels: list[Any]) -> None:
+    labels = [*map(literal, levels)]
+    tilt, side = (45, "right") if sum(map(len, labels)) > 40 else (0, "center")
+    axis.set_xticks(places, labels, rotation=tilt, ha=side, rotation_mode="anchor")
 
 
 def legend(axis: Axes) -> Axes:

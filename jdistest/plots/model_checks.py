@@ -10,12 +10,15 @@ from matplotlib.figure import Figure
 from scipy.stats import binom
 
 from jdistest.core.results import LEVEL
+from jdistest.models.result import ModelCheck
+from jdistest.plots.aspects import aspect_panels
 from jdistest.plots.canvas import (
+    BAND,
     DATA,
-    GUIDE,
     MODEL,
     arrange,
     figure_options,
+    label_levels,
     legend,
     literal,
     prepared,
@@ -32,12 +35,11 @@ MOST_TICKS = 16
 MOST_DOTS = 32
 N_STRIPS = 4  # along each number of a pair
 MOST_SHARES, EVENTS_EACH = 10, 5  # a reliability curve's groups, and the events each should expect
-BAND: dict[str, Any] = {"color": GUIDE, "alpha": 0.25, "label": "95% band if the model is right"}
 
 
-def diagnostics(result: RegressionResult, figure: Figure | None = None) -> Figure:
+def diagnostics(result: RegressionResult | ModelCheck, figure: Figure | None = None) -> Figure:
     """A panel for each covariate or pair that the verdict names, or else for those with the least
-    p-values; and for probabilities ``reliability``.
+    p-values; for probabilities ``reliability``; and for a whole model one for each other aspect.
 
     Args:
         result: of ``regression_test`` or ``check_model``, for one response.
@@ -54,15 +56,27 @@ def diagnostics(result: RegressionResult, figure: Figure | None = None) -> Figur
     return arrange(chosen, figure)
 
 
-def panels(result: RegressionResult) -> list[Callable[[Axes], Any]]:
+def panels(result: RegressionResult | ModelCheck) -> list[Callable[[Axes], Any]]:
     require_one(result)
+    if not isinstance(result, ModelCheck):
+        return _of_mean(result, MOST_COVARIATES)
+    others, test = aspect_panels(result), result.mean_test
+    if test is None or ("mean" not in result.aspects and others):
+        return others
+    return [*_of_mean(test, 1 if others else MOST_COVARIATES), *others]
+
+
+def _of_mean(result: RegressionResult, most: int) -> list[Callable[[Axes], Any]]:
     last: list[Any] = [partial(reliability, result)] * bool(result.are_probabilities)
     if result.findings is None:
         return [partial(descent_path, result), *last]
     named = _named(result)
     leading = [view[0] for view in named if len(view) == 1]
     if not named or max(map(len, named)) > 2:
-        leading = list(dict.fromkeys([*leading, *_by_evidence(result)]))[:MOST_COVARIATES]
+        # Along a factor that the model has, the residuals are all rounding.
+        reach = np.asarray(result.findings.band).max(axis=1)
+        others = [each for each in _by_evidence(result) if reach[each] > 1e-3 * reach.max()]
+        leading = list(dict.fromkeys([*leading, *others]))[: max(most, len(leading))]
     return [
         *(partial(profile, result, along=column) for column in leading),
         *(partial(interaction, result, pair=view) for view in named if len(view) == 2),
@@ -99,9 +113,7 @@ def profile(
         places = np.arange(len(x))
         axis.bar(places, 2 * band, bottom=-band, **BAND)
         shown = np.sort(np.argsort(-abs(fit) / np.maximum(band, 1e-30))[:MOST_TICKS])
-        labels = [literal(column.levels[round(code)]) for code in x[shown]]
-        tilt, side = (45, "right") if sum(map(len, labels)) > 40 else (0, "center")
-        axis.set_xticks(shown, labels, rotation=tilt, ha=side, rotation_mode="anchor")
+        label_levels(axis, shown, [column.levels[round(code)] for code in x[shown]])
         dots, sizes = places, rows
     else:
         # A mean of a few 0s and 1s says little, so dots hold several events each.
@@ -121,6 +133,9 @@ def profile(
         "markersize": min(24, 200 / len(x)),
     }
     axis.plot(places, fit, style, color=MODEL, label="fitted departure", **pen)
+    # On a link's scale, one row that the model all but rules out lies hugely far off.
+    reach = 4 * max(np.median(band), np.quantile(abs(residuals), 0.75), np.quantile(abs(fit), 0.9))
+    axis.set_ylim(np.clip(axis.get_ylim(), -reach, reach) if reach else None)
     return legend(axis)
 
 

@@ -30,6 +30,18 @@ class Shown(NamedTuple):
         return self.by_table | self.by_unit
 
 
+def has_order(
+    time: Time, rises: Float[AnyArray, "rows-1"], residuals: Float[AnyArray, "rows"]
+) -> Bool[AnyArray, ""]:
+    """A table that is sorted by y has no order in time. If it is sorted within groups that are
+    not known, or but for a few rows, the residuals mostly step one way, as no stationary series
+    does."""
+    steps, others = xp.where(time.in_group, rises, 0), xp.sign(xp.diff(residuals))
+    count = abs(others).sum()
+    is_lopsided = abs(others.sum()) > xp.maximum(count / 2, PLAIN * xp.sqrt(count))
+    return (steps > 0).any() & (steps < 0).any() & ~is_lopsided
+
+
 def shown(time: Time, design: Design, left: Leftover, rises: Float[AnyArray, "rows-1"]) -> Shown:
     """``rises`` has the signs of y's steps down the table."""
     residuals = left.residuals[: len(time.series.order)]
@@ -50,12 +62,10 @@ def shown(time: Time, design: Design, left: Leftover, rises: Float[AnyArray, "ro
         squares = xp.stack([(each**2).sum() for each in products]) + 1e-20
         return xp.maximum(sums[0] / xp.sqrt(squares[0]), sums.sum() / xp.sqrt(squares.sum()))
 
-    # A table that is sorted by y, as a whole or within groups, has no order in time.
-    steps = xp.where(time.in_group, rises, 0)
-    has_order = (steps > 0).any() & (steps < 0).any()
+    is_ordered = has_order(time, rises, residuals)
     none: AnyArray = np.array(-np.inf)
-    table = only_if(has_order & ~time.is_known, lambda: z_score(time.series, residuals), none)
-    has_units = has_order & time.units.exist
+    table = only_if(is_ordered & ~time.is_known, lambda: z_score(time.series, residuals), none)
+    has_units = is_ordered & time.units.exist
     unit = only_if(has_units, lambda: z_score(*_by_unit(time.units, residuals)), none)
     return Shown((table > PLAIN) & (table >= unit), (unit > PLAIN) & (unit > table))
 

@@ -16,8 +16,9 @@ def calibration_sentences(predictions: AnyArray, residuals: AnyArray, are_risks:
     y, lines = predictions + residuals, []
     # Risks that are too high by one factor would also show a slope below 1.
     lowered = predictions * min(1, y.mean() / max(predictions.mean(), LEAST_CHANCE))
-    slopes = (_calibration_slope(each, np.round(y)) for each in (predictions, lowered))
-    if are_risks and (slope := next(slopes)) is not None and next(slopes) is not None:
+    slopes = (calibration_slope(each, np.round(y)) for each in (predictions, lowered))
+    if are_risks and (found := next(slopes))[1] and next(slopes)[1]:
+        slope = found[0]
         fault = "overconfident: too extreme" if slope < 1 else "underconfident: not extreme enough"
         lines.append(f"The predictions are {fault}, with a calibration slope of {slope:.2g}.")
     variances = predictions * (1 - predictions) if are_risks else residuals**2
@@ -32,15 +33,16 @@ def calibration_sentences(predictions: AnyArray, residuals: AnyArray, are_risks:
     return lines
 
 
-def _calibration_slope(risks: np.ndarray, y: np.ndarray) -> float | None:
-    """Cox's, of the events' log odds on the predicted ones, if it clearly differs from 1."""
+def calibration_slope(risks: AnyArray, y: AnyArray) -> tuple[float, bool]:
+    """Cox's, of the events' log odds on the predicted ones, and if it clearly differs from 1."""
+    risks, y = np.asarray(risks, float), np.asarray(y, float)
     logits = LINKS["logit"].predictor(risks.clip(LEAST_CHANCE, 1 - LEAST_CHANCE))
     try:
         fit = GLM("binomial").linearise(Columns(logits[:, None], (Column(""),), np.array(True)), y)
     except ValueError:  # the predictions separate the events
-        return None
+        return np.nan, False
     weights = fit.mean * (1 - fit.mean)
     centred = logits - np.average(logits, weights=weights)
     information = weights @ centred**2
     slope = weights * centred @ LINKS["logit"].predictor(fit.mean) / max(information, 1e-30)
-    return float(slope) if (slope - 1) ** 2 * information > CLEAR**2 else None
+    return float(slope), bool((slope - 1) ** 2 * information > CLEAR**2)

@@ -21,7 +21,7 @@ AUTOCORRELATION_ERRORS = 3.5  # standard errors; independent rows rarely get a n
 
 
 class RegressionResult(TestResult):
-    """What ``regression_test`` and ``check_model`` found. ``null_fit + fitted`` estimates the
+    """What ``regression_test`` found. ``null_fit + fitted`` estimates the
     mean of y, and ``jdistest.plots.diagnostics`` draws what the model misses.
 
     Attributes:
@@ -109,18 +109,22 @@ class RegressionResult(TestResult):
         )
         return "\n".join([lead, *super().describe().split("\n")[1:]])
 
-    def details(self) -> list[str]:
+    def misfit(self) -> list[str]:
+        """Sentences on where the model is wrong, and by how much."""
         lines = []
-        if self.rejects():
-            if self.names.link == "natural":
-                are_risks = bool(self.are_probabilities)
-                lines = calibration_sentences(self.null_fit, self.residuals, are_risks)
-            if self.findings:
-                lines = self.findings.sentences(self.names, self.assumed.axis, lines)
-            lines.append(
-                f"The misfit is {self.departure:.3g} in root mean square, beside a residual "
-                f"standard deviation of {self.residual_std:.3g}."
-            )
+        if self.names.link == "natural":
+            are_risks = bool(self.are_probabilities)
+            lines = calibration_sentences(self.null_fit, self.residuals, are_risks)
+        if self.findings:
+            lines = self.findings.sentences(self.names, self.assumed.axis, lines)
+        size = (
+            f"The misfit is {self.departure:.3g} in root mean square, beside a residual standard "
+            f"deviation of {self.residual_std:.3g}."
+        )
+        return [*lines, size]
+
+    def details(self) -> list[str]:
+        lines = self.misfit() if self.rejects() else []
         lines += self._assumptions()
         if self.findings is None:
             verb = (

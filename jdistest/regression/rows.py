@@ -35,6 +35,7 @@ class Units(NamedTuple):
 class Time(NamedTuple):
     series: Series  # along time if that ``is_known``, and else in the table's order
     is_known: Bool[AnyArray, ""]
+    is_declared: Bool[AnyArray, ""] | np.bool_
     is_serial: Bool[AnyArray, ""]  # whatever the residuals show
     axis: Int[AnyArray, ""]  # the covariate that rises or falls along the series, or -1
     has_steps: Bool[AnyArray, ""]  # whether each row has its own time, and value on that axis
@@ -148,6 +149,7 @@ def _in_time(
     return Time(
         series,
         is_known,
+        np.bool_(is_declared),
         is_serial=is_known,
         axis=axis,
         has_steps=is_known & (axis >= 0) & is_strict & (timed.length == n),
@@ -175,7 +177,8 @@ def _read_time(time: Any, n: int) -> Columns:
     return found._replace(valid=found.valid & varies)
 
 
-def _read_groups(labels: Any, n: int, size: int) -> tuple[Clusters, AnyArray]:
+def cluster_ids(labels: Any, n: int) -> tuple[Int[AnyArray, "rows"], AnyArray]:
+    """Numbered from 0 without gaps, and whether the labels are valid."""
     observed = read_data(labels if not hasattr(labels, "to_numpy") else labels.to_numpy(), "groups")
     if observed.weights is not None or observed.symbols.shape != (n,):
         raise ValueError(
@@ -185,8 +188,13 @@ def _read_groups(labels: Any, n: int, size: int) -> tuple[Clusters, AnyArray]:
     symbols, _ = sortable(observed)
     ids = xp.searchsorted(xp.sort(symbols), symbols)
     ids = xp.cumsum(segment_sum(np.ones(n, np.int32), ids, n) > 0)[ids] - 1
+    return ids.astype(np.int32), observed.valid
+
+
+def _read_groups(labels: Any, n: int, size: int) -> tuple[Clusters, AnyArray]:
+    ids, valid = cluster_ids(labels, n)
     count = ids.max() + 1
-    valid = observed.valid & require(
+    valid = valid & require(
         count >= LEAST_CLUSTERS,
         count,
         lambda few: (

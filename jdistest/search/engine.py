@@ -102,6 +102,14 @@ def search_batch(
     return Evidence(statistics, strengths.T.reshape(statistics.shape), pvalues)
 
 
+def rank(views: Views, scale: Scale, statistics: Float[AnyArray, "statistics 1+n"]) -> Pvalues:
+    """The p-values of the first column, among resamples that have all been drawn."""
+    ranking, surprise = _Ranking(views, scale), scale.surprise(statistics)
+    observed, drawn = surprise[:, :1], surprise[:, 1:]
+    counts = ranking.count(observed, drawn, np.ones(drawn.shape[1], bool))
+    return ranking.pvalues(observed, counts, drawn[0, :0], drawn.shape[1])
+
+
 class _Ranking(PyTree):
     views: Views
     scale: Scale

@@ -11,7 +11,6 @@ GRAMS = np.exp(-abs(X[:, :, None] - X[:, None]))
 PLANE = _rng.random((24, 2))
 COUNTS = _rng.poisson(np.exp(1 + PLANE[:, 0]), (2, 24)).astype(np.float32)
 GROUPS = np.stack([np.arange(24) % 8, np.arange(24) // 2]).astype(np.int32)
-EAGER_ONLY = ["check_model"]
 
 
 def _decay(params, x):

@@ -13,7 +13,7 @@ N = 240
 
 
 def check(fitted, **options):
-    return jd.check_model(fitted, **{"n_resamples": 199, "key": 0} | options)
+    return jd.check_model(fitted, **{"aspects": "mean", "n_resamples": 199, "key": 0} | options)
 
 
 def table(bend=0.0, seed=0):
@@ -129,6 +129,31 @@ def test_a_frequency_stands_for_that_many_rows():
     assert check(weighted).pvalue == pytest.approx(float(expected.pvalue), abs=0.011)
 
 
+def test_frequencies_of_shares_are_their_trials():
+    data = table(0.3)
+    shares = glm("share ~ a + b", data, FAMILIES.Binomial(), freq_weights=data.trials).fit()
+    found, expected = (check(each, aspects=None) for each in (shares, MODELS["trials"](data).fit()))
+    assert found.aspect_pvalues == pytest.approx(expected.aspect_pvalues, abs=0.02)
+    copies = glm("won ~ a + b", data, FAMILIES.Binomial(), freq_weights=data.trials).fit()
+    assert "copies of rows" in str(check(copies))
+
+
+def test_arguments_that_statsmodels_ignores_are_ignored():
+    data = table(0.2)
+    design = sm.add_constant(data[["a", "b"]])
+    expected = check(sm.OLS(data["size"], design).fit()).pvalue
+    for ignored in [{"offset": 5 * data.a**2}, {"weights": data.hours}]:
+        assert check(sm.OLS(data["size"], design, **ignored).fit()).pvalue == expected
+
+
+@pytest.mark.parametrize("term", ["outside", "data['b']", "Q('b.width')"])
+def test_a_variable_from_outside_the_table_is_looked_along(term):
+    data = table(3)
+    outside = data.b.to_numpy()
+    fitted = smf.ols(f"size ~ a + {term}", data[["size", "a"]].assign(**{"b.width": outside})).fit()
+    assert check(fitted).covariate_pvalues[1] <= 0.01
+
+
 def test_dropped_rows_are_dropped_from_x_and_groups_too():
     data = table(0.2)
     holed = data.assign(a=data.a.mask(np.arange(N) % 9 == 0))
@@ -146,6 +171,8 @@ def test_dropped_rows_are_dropped_from_x_and_groups_too():
         check(arrays, x=data.b, groups=data.ward.to_numpy()),
         check(smf.ols("size ~ a", repeated).fit(), x=repeated.b, groups="ward"),
         check(clustered, x=["b"]),
+        check(fitted.model.fit(cov_type="cluster-crv3", cov_kwds={"groups": whole.ward}), x=["b"]),
+        check(fitted, x="b", groups=data.assign(bed=2 * data.ward + data.won)[["bed", "ward"]]),
         check(weightless, x="b", groups="ward"),
     ]:
         assert (found.pvalue, found.dependence) == (expected.pvalue, "clustered")
@@ -229,13 +256,12 @@ def test_separation_is_refused(fit, change):
 @pytest.mark.parametrize(
     ("fit", "message"),
     [
-        (lambda d: smf.mixedlm("size ~ a", d, groups=d.ward).fit(), "this MixedLM"),
-        (lambda d: smf.gee("size ~ a", "ward", d).fit(), "this GEE"),
+        (lambda d: smf.ordinal_gee("wins ~ 0 + a", "ward", d).fit(maxiter=1), "this OrdinalGEE"),
         (lambda d: smf.rlm("size ~ a", d).fit(), "this RLM"),
         (lambda d: smf.quantreg("size ~ a", d).fit(), "this QuantReg"),
         (lambda d: smf.gls("size ~ a", d).fit(), "this GLS"),
-        (lambda d: smf.mnlogit("trials ~ a", d).fit(disp=0), "this MNLogit"),
-        (lambda d: sm.ZeroInflatedPoisson(d["count"], d.a).fit(disp=0), "ZeroInflatedPoisson"),
+        (lambda d: smf.mnlogit("trials ~ a", d).fit(maxiter=1, disp=0), "not converged"),
+        (lambda d: sm.GeneralizedPoisson(d.cost, d.a).fit(disp=0), "must be a count"),
         (lambda d: smf.ols("size ~ a", d).fit_regularized(alpha=0.1), "penalised OLS"),
         (lambda d: smf.ols("size ~ a", d).fit_regularized(alpha=0.1, refit=True), "penalised"),
         (lambda d: smf.glm("size ~ a", d).fit_regularized(alpha=0.1), "penalised GLM"),
@@ -265,7 +291,7 @@ def test_what_it_cannot_handle_is_refused_by_name(fit, message):
         (lambda d: {"groups": d.ward.set_axis(np.arange(N) // 2)}, "different indexes"),
         (lambda d: {"x": d.b.iloc[1:]}, "x has 239 rows"),
         (lambda d: {"groups": "clinic"}, "groups names 'clinic'"),
-        (lambda d: {"groups": ["ward", "site"]}, "clustered in 2 ways"),
+        (lambda d: {"groups": ["ward", "site"]}, "clustered in 2 ways that cross"),
         (lambda d: {"groups": "site"}, "4 clusters"),
     ],
 )

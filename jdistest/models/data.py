@@ -7,30 +7,43 @@ import numpy as np
 
 from jdistest.core.tables import is_frame
 
-# A quoted name; other text or a keyword, which name nothing; or a name that is not called.
+# A quoted name; other text or a keyword, which name nothing; or a name, which may be called.
 _TOKEN = re.compile(
-    r"""Q\(["'](.*?)["']\)|`(.*?)`|".*?"|'.*?'|\w+\s*=(?!=)|(?<![\w.])(\w+)(?![\w(])"""
+    r"""Q\(["'](.*?)["']\)|`(.*?)`|".*?"|'.*?'|\w+\s*=(?!=)|(?<![\w.])(\w[\w.]*)(?![\w.])(\()?"""
 )
 _ACROSS_ROWS = re.compile(r"\b(shift|lag\w*|diff|pct_change|roll(ing)?|expanding|ewm|cum\w+)\s*\(")
 
 
 def own_variables(model: Any) -> Any:
-    """The columns that the formula names, before any transformation; or else the design's."""
+    """The columns that the formula names, before any transformation, and the design's columns
+    that none of those is in."""
     import pandas as pd
 
-    left, _, right = str(getattr(model, "formula", "")).partition("~")
-    frame = _frame(model)
+    formula = getattr(model, "formula", None) or getattr(model, "formula_linear", "")
+    left, _, right = str(formula).partition("~")
+    frame, design = _frame(model), _design(model)
     # A lag must not be read as the column itself, least of all if that is the response.
     named = [] if _ACROSS_ROWS.search(right) else _named_in(right, frame)
     if named and not set(_named_in(left, frame) or [""]) <= set(named):
         factors = [c for c in named if re.search(rf"\bC\(\s*(Q\(.)?{re.escape(c)}(?!\w)", right)]
         chosen = on_its_rows("the formula's data", frame[named], model)
         if not chosen.isna().any(axis=None):  # the formula may have filled some
-            return chosen.astype(dict.fromkeys(factors, "category"))
-    design = pd.DataFrame(np.asarray(model.exog), columns=model.exog_names[: model.exog.shape[1]])
-    if (chosen := design.loc[:, design.max() > design.min()]).empty:
-        raise ValueError("the model has no covariate; pass those to look along as x.")
-    return chosen
+            chosen = chosen.astype(dict.fromkeys(factors, "category")).reset_index(drop=True)
+            is_left = [not _named_in(c, chosen) and c not in chosen for c in design]
+            return pd.concat([chosen, design.loc[:, is_left]], axis=1)
+    return design
+
+
+def _design(model: Any) -> Any:
+    """Its columns that vary, with a GAM's variables in place of their splines."""
+    import pandas as pd
+
+    width = getattr(model, "k_exog_linear", model.exog.shape[1])
+    names = [each for each in model.exog_names if not each.startswith(("inflate_", "zm_"))]
+    design = pd.DataFrame(np.asarray(model.exog)[:, :width], columns=names[:width])
+    if smoother := getattr(model, "smoother", None):
+        design[list(smoother.variable_names)] = np.reshape(smoother.x, (len(design), -1))
+    return design.loc[:, design.max() > design.min()]
 
 
 def on_its_rows(name: str, values: Any, model: Any) -> Any:
@@ -78,5 +91,10 @@ def _frame(model: Any) -> Any:
 
 
 def _named_in(terms: str, frame: Any) -> list[str]:
-    names = {"".join(groups) for groups in _TOKEN.findall(terms)} - {""}
+    names = set()
+    for *groups, is_called in _TOKEN.findall(terms):
+        name = "".join(groups)  # its dots are its own, as in Sepal.Width, or lead to an attribute
+        names.add(
+            name if name in frame and not is_called else name.rpartition(".")[0].split(".")[0]
+        )
     return [column for column in frame if column in names]

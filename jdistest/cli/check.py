@@ -1,0 +1,91 @@
+"""``jdistest check``."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Option
+
+import jdistest as jd
+from jdistest.cli import options
+from jdistest.cli.regress import as_options, polynomial_glm, require_overlap, response_for
+from jdistest.cli.report import Finding, Run, analysis
+
+
+@analysis
+def check(
+    run: Run,
+    file: options.File,
+    y: Annotated[str, Option(help="The response.")],
+    x: Annotated[
+        list[str] | None, Option(help="A covariate: numbers, dates or text. May be repeated.")
+    ] = None,
+    family: Annotated[
+        Literal["gaussian", "binomial", "poisson", "gamma"] | None,
+        Option(help="Of the GLM to fit, with identity, logit, log or log link. Default: gaussian."),
+    ] = None,
+    degree: Annotated[int, Option(min=0, help="Of the GLM's polynomial in the covariates.")] = 1,
+    offset: Annotated[
+        str | None, Option(help="A column added to the GLM's predictor: the log of an exposure.")
+    ] = None,
+    trials: Annotated[
+        str | None, Option(help="A column of trials, of which a binomial response counts events.")
+    ] = None,
+    simulations: Annotated[
+        Path | None,
+        Option(help="In place of a GLM, a table of draws: a column each, in the rows of FILE."),
+    ] = None,
+    aspect: Annotated[
+        list[str] | None,
+        Option(help="mean, spread, shape, zeros, outliers or dependence. Default: all."),
+    ] = None,
+    time: Annotated[str | None, Option(help="A column of dates or numbers in time.")] = None,
+    groups: Annotated[str | None, Option(help="A column of clusters.")] = None,
+    n_resamples: options.Resamples = 9999,
+) -> Finding:
+    """Check a whole model: its mean, spread, shape, zeros, outliers and dependence.
+
+    Example: jdistest check examples/data/engel.csv --x income --y foodexp
+    """
+    from jdistest.core.data import Labels
+    from jdistest.plots.model_checks import panels
+
+    x = list(dict.fromkeys(x or []))
+    if y in (*x, offset, trials, time, groups):
+        raise ValueError(f"--y {y!r} is also given as another option; name it once.")
+    if simulations and (family or offset or trials or degree != 1):
+        raise ValueError("--simulations is the model; leave out the options that describe a GLM.")
+    if trials and family != "binomial":
+        raise ValueError("--trials needs --family binomial.")
+    is_event = family == "binomial" and not trials  # and so may be two labels
+    rows = run.inputs.columns(
+        file,
+        [name for name in (*x, y, offset, trials, time, groups) if name],
+        numeric=[name for name in (offset, trials, None if is_event else y) if name],
+        text=[groups] if groups and groups not in (*x, time) else [],
+    )
+    numbers = Labels(run.inputs.row_numbers)
+    response = response_for(run, rows[y] / rows[trials] if trials else rows[y], family)
+    model: Any
+    if simulations:
+        model = jd.Simulations(run.inputs.draws(simulations, len(rows)))
+    else:
+        if x and degree:
+            require_overlap(rows[x], response, family)
+        parts = {"offset": offset and rows[offset], "weights": trials and rows[trials]}
+        model = polynomial_glm(family or "gaussian", degree * bool(x), rows[x or [y]], **parts)
+    try:
+        result = jd.check_model(
+            model,
+            aspects=aspect or None,
+            y=response,
+            x=rows[x] if x else None,
+            time=rows[time] if time else None,
+            groups=rows[groups] if groups else None,
+            n_resamples=n_resamples,
+            key=run.seed,
+        )
+    except ValueError as error:
+        raise ValueError(as_options(str(error))) from None
+    result = replace(result, words=result.words._replace(index=numbers))
+    return Finding(result, "see each aspect with --plot check.png.", panels(result))

@@ -1,0 +1,271 @@
+"""The aspects of a model, as views for the search: the sums that each takes over the residuals."""
+
+from itertools import combinations
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from jdistest.core.execution import (
+    AnyArray,
+    PyTree,
+    block_cells,
+    dispatch,
+    matmul,
+    segment_sum,
+    static,
+    to_numpy,
+    xp,
+)
+from jdistest.core.loops import map_blocks, only_if
+from jdistest.core.numerics import pad
+from jdistest.core.sequential import resample, rows_of
+from jdistest.kernels.builder import smooth_views
+from jdistest.kernels.views import Family, View, Views
+from jdistest.models.noise import Noise, Residuals, Source, features
+from jdistest.regression.rows import Time
+from jdistest.search.series import Series
+from jdistest.search.simulated import Ranked, rank_among
+
+ASPECTS = ("mean", "spread", "shape", "zeros", "outliers", "dependence")
+MEAN, SPREAD, SHAPE, ZEROS, OUTLIERS, DEPENDENCE = ASPECTS
+# Kinds of view, other than an aspect's own: its sum over all rows, and its trends along columns.
+SKEW, TAILS, MIDDLE = "skew", "tails", "middle"
+SERIES, LISTED, GROUPS = "series", "listed", "groups"
+ASPECT_OF = dict.fromkeys([SKEW, TAILS, MIDDLE], SHAPE)
+ASPECT_OF |= dict.fromkeys([SERIES, LISTED, GROUPS], DEPENDENCE) | {each: each for each in ASPECTS}
+
+EXCESS = 0.05  # the share of extra zeros for which their weights are best
+MOST_PAIRED = 16  # columns whose products a mean that is judged by draws is also tested along
+WORK = 2 * 10**8  # rows times draws, past which there are fewer draws
+LEAST_DRAWS = 199
+
+
+class Shares(NamedTuple):
+    """Of the level. Only power depends on them."""
+
+    aspects: Float[AnyArray, "aspects"]
+    overall: Float[AnyArray, "aspects"]  # what each gives its sum over all rows, if it has trends
+
+
+class Layout(NamedTuple):
+    """The rows as the views see them."""
+
+    coordinates: Float[AnyArray, "rows 2*columns"]  # ``positions_and_scores``; the mean is last
+    time: Time
+    has_order: Bool[AnyArray, ""]  # unless the table is sorted by y
+    groups: Int[AnyArray, "rows"] | None
+    effects: Float[AnyArray, "1+covariates rows"] | None  # a level and slopes that groups may have
+
+
+class Dependence(NamedTuple):
+    """Products of residuals, over their own standard error or, if it is larger, the pooled one.
+    So they hold for any spread, and for rare events."""
+
+    series: Series
+    listed: Int[AnyArray, "rows"]  # a second order
+    has_ties: Bool[AnyArray, ""]
+    length: Float[AnyArray, "2"]  # of each order
+    groups: Int[AnyArray, "rows"] | None
+    effects: Float[AnyArray, "rows effects"] | None
+
+    def sums(self, values: Float[AnyArray, "rows"]) -> list[AnyArray]:
+        size, ordered = len(values), xp.take(values, self.series.order)
+        by_time = only_if(
+            self.has_ties, lambda: segment_sum(ordered, self.series.times, size), ordered
+        )
+        both = xp.stack([by_time, xp.take(values, self.listed)])
+        products, pooled = both[:, 1:] * both[:, :-1], (both**2).sum(axis=1) ** 2 / self.length
+        variances = xp.maximum((products**2).sum(axis=1), pooled)
+        found = [products.sum(axis=1) / xp.sqrt(variances + 1e-20)]
+        if self.effects is None:
+            return found
+
+        def over_pairs(terms: AnyArray) -> AnyArray:
+            return (segment_sum(terms, self.groups, size) ** 2).sum(axis=0) - (terms**2).sum(axis=0)
+
+        terms = values[:, None] * self.effects
+        pooled = over_pairs(self.effects**2) * ((values**2).sum() / self.length[1]) ** 2
+        variances = xp.maximum(over_pairs(terms**2), pooled)
+        return [*found, over_pairs(terms) / xp.sqrt(variances + 1e-6)]
+
+
+class Sums(PyTree):
+    """From one data set's residuals to a sum for each direction of the views."""
+
+    aspects: tuple[str, ...] = static()
+    is_row: Float[AnyArray, "rows"]
+    moments: Float[AnyArray, "features 3 rows"]
+    trends: Float[AnyArray, "directions rows"]
+    products: Float[AnyArray, "pairs rows"]
+    dependence: Dependence
+
+    def terms(self, residuals: Residuals) -> dict[str, AnyArray]:
+        """Each row's features, less their regression on its residual, so that a refit of the mean
+        changes none at first order. At second order it changes the spread, by Cox and Snell's
+        correction. The shape is also taken beside the spread."""
+        values, shift, is_zero, _, _ = residuals
+        mean, on_residual, on_square = (self.moments[:, power] for power in range(3))
+        left = features(values, is_zero) - mean - on_residual * values[None]
+        covariances = on_square - mean * mean[:1] - on_residual * on_residual[:1]
+        slopes = covariances / (covariances[:1] + 1e-3)
+        change = covariances[0] / 2 * shift * (shift - 2 * values)
+        zeros = (left[1] + slopes[1] * change) * xp.log1p(EXCESS / (mean[1] + 1e-6))
+        return {
+            MEAN: (values - shift) * self.is_row,
+            SPREAD: (left[0] + change) * self.is_row,
+            ZEROS: zeros * self.is_row,
+            SHAPE: (left[2:] - slopes[2:] * left[:1]) * self.is_row[None],
+        }
+
+    def __call__(self, residuals: Residuals) -> Float[AnyArray, "sums"]:
+        terms, found = self.terms(residuals), []
+        for aspect in self.aspects:
+            if aspect == MEAN:
+                level = self.is_row[None] / xp.sqrt(self.is_row.sum())
+                directions = xp.vstack([level, self.trends, self.products])
+                found.append(self._studentised(directions, terms[MEAN]))
+            elif aspect in (SPREAD, ZEROS):
+                total = terms[aspect].sum()
+                centred = terms[aspect] - self.is_row * (total / self.is_row.sum())
+                found += [total[None], self._studentised(self.trends, centred)]
+            elif aspect == SHAPE:
+                found.append(terms[SHAPE].sum(axis=1))
+            elif aspect == OUTLIERS:
+                found.append(residuals.surprise.max()[None])
+            else:
+                found += self.dependence.sums(terms[MEAN])
+        return xp.concatenate([*found, residuals.nuisance])
+
+    def _studentised(self, directions: AnyArray, terms: AnyArray) -> AnyArray:
+        """Heavy tails then make no trend, and the part that is a direction's own bounds one row."""
+        squares = terms**2
+        variances = matmul(directions**2, squares) + 3 * squares.sum() / self.is_row.sum()
+        return matmul(directions, terms) / xp.sqrt(variances / 4 + 1e-6)
+
+
+def build(
+    aspects: tuple[str, ...],
+    shares: Shares,
+    noise: Noise,
+    layout: Layout,
+    is_factor: tuple[bool, ...],
+    width: int,
+) -> tuple[Views, Sums]:
+    """``width`` is the number of trends along each column."""
+    n, size = len(layout.coordinates), len(noise.observed.values)
+    position, score = xp.split(layout.coordinates, 2, axis=1)
+    along, trends = smooth_views(position, score, is_factor, width)
+    along = _slope_and_bend(along, is_factor)
+    d = len(is_factor) - 1
+    pairs = list(combinations(range(d if MEAN in aspects and d <= MOST_PAIRED else 0), 2))
+    first, second = np.array(pairs, int).reshape(-1, 2).T
+    products = (score[:, first] * score[:, second]).T.astype(float) / n**0.5
+
+    parts: list[tuple[list[View], Family]] = []
+
+    def add(views: list[View], portions: list[AnyArray | float], directions: int = 1) -> None:
+        ones = np.ones((len(views), 1, directions))
+        own = xp.stack(portions)[:, None]
+        parts.append((views, Family(ones[:, 0], ones, own, np.ones((len(views), 1), np.int32))))
+
+    for aspect in aspects:
+        share, overall = (each[ASPECTS.index(aspect)] for each in shares)
+        if aspect in (MEAN, SPREAD, ZEROS):
+            rest, paired = share * (1 - overall), pairs * (aspect == MEAN)
+            add([View(aspect)], [share * overall])
+            columns = [View(aspect, (column,)) for column in range(d + 1)]
+            parts.append((columns, along.with_share(rest * (0.7 if paired else 1))))
+            if paired:
+                add([View(MEAN, each) for each in pairs], [0.3 * rest / len(pairs)] * len(pairs))
+        elif aspect == SHAPE:
+            add([View(SKEW), View(TAILS)], [0.47 * share] * 2)
+            add([View(MIDDLE)], [0.06 * share], directions=2)
+        elif aspect == OUTLIERS:
+            add([View(OUTLIERS)], [share])
+        else:
+            add(*_of_dependence(share, layout))
+
+    time, has_groups = layout.time, layout.groups is not None
+    dependence = Dependence(
+        Series(pad(time.series.order, size, value=size - 1), pad(time.series.times, size)),
+        pad(time.units.order, size, value=size - 1),
+        time.series.length < n,
+        xp.stack([time.series.length.astype(float), float(n)]),
+        pad(layout.groups, size) if has_groups else None,
+        pad(layout.effects, size).T if has_groups else None,
+    )
+    trends = pad(trends.swapaxes(1, 2).reshape(-1, n), size)
+    is_row = pad(np.ones(n), size)
+    sums = Sums(aspects, is_row, noise.moments, trends, pad(products, size), dependence)
+    listed = tuple(view for views, _ in parts for view in views)
+    return Views(tuple(family for _, family in parts), listed), sums
+
+
+def _slope_and_bend(path: Family, is_factor: tuple[bool, ...]) -> Family:
+    """A column's slope and its square are each looked at alone, and then all its trends together.
+    The model's mean, which is last, gets half a column's share."""
+    count, width = path.eigenvalues.shape
+    weights = (
+        np.vstack([np.eye(width)[:2], np.ones(width)])[None] * xp.sign(path.eigenvalues)[:, None]
+    )
+    shares = np.where(np.array(is_factor)[:, None], [0.1, 0.1, 0.8], [0.45, 0.43, 0.12])
+    shares *= np.append(np.ones(count - 1), 0.5)[:, None]
+    return Family(path.eigenvalues, weights, shares, np.ones((count, 3), np.int32))
+
+
+def _of_dependence(share: AnyArray, layout: Layout) -> tuple[list[View], list[AnyArray | float]]:
+    time, views = layout.time, [View(SERIES), View(LISTED)]
+    parts = [
+        xp.where(time.is_known | layout.has_order, 1.0, 0.0),
+        xp.where(time.units.exist & layout.has_order, 0.5, 0.0),
+    ]
+    if layout.effects is not None:
+        views += [View(GROUPS), *(View(GROUPS, (k,)) for k in range(len(layout.effects) - 1))]
+        level, *slopes = xp.where(abs(layout.effects).max(axis=1) > 1e-6, 3.0, 0.0)
+        parts += [level, *(each / len(slopes) for each in slopes)]
+    return views, [share * each / (sum(parts) + 1e-20) for each in parts]
+
+
+def judge(key: jax.Array, views: Views, sums: Sums, noise: Noise, n_resamples: int) -> Ranked:
+    if isinstance(noise.source, Residuals):
+        both = jax.tree.map(lambda own, drawn: xp.vstack([own, drawn]), *noise[:2])
+        return _ranked(views, to_numpy(_of_each(sums, both)))
+    resampler = _Drawn(views, sums, noise.source)
+    return resample(key, resampler, sums(noise.observed), n_resamples)
+
+
+def most_draws(n_resamples: int, n: int) -> int:
+    return min(n_resamples, max(WORK // n - 1, LEAST_DRAWS))
+
+
+@dispatch()
+def _of_each(sums: Sums, stacked: Residuals) -> Float[AnyArray, "data_sets sums"]:
+    return map_blocks(sums, stacked, _cells(sums))
+
+
+def _cells(sums: Sums) -> int:
+    """Several data sets share each pass over the trends, however many rows there are."""
+    return min(4 * len(sums.is_row), block_cells() // 8)
+
+
+def _ranked(views: Views, sums: Float[AnyArray, "1+draws sums"]) -> Ranked:
+    is_two_sided = np.array([view.kind not in (OUTLIERS, GROUPS) for view in views.listed])
+    return rank_among(views, sums.T.ravel().reshape(-1, len(sums)), is_two_sided)
+
+
+class _Drawn(PyTree):
+    views: Views
+    sums: Sums
+    source: Source
+
+    @property
+    def cells(self) -> int:
+        return 4 * len(self.sums.is_row)
+
+    def draw(self, keys: jax.Array, _: jax.Array) -> AnyArray:
+        return map_blocks(lambda key: self.sums(self.source.draw(key)), keys, _cells(self.sums))
+
+    def judge(self, observed: AnyArray, chunks: AnyArray, count: int) -> Ranked:
+        return _ranked(self.views, xp.vstack([observed[None], rows_of(chunks, count)]))

@@ -1,0 +1,128 @@
+"""Models whose fit is not known: a distribution with parameters for each row, or its draws."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float
+
+from jdistest.core.checks import finite, numeric, require, require_concrete
+from jdistest.core.execution import AnyArray, PyTree, to_numpy, xp
+from jdistest.core.memory import require_memory
+from jdistest.models.families import scores_under
+
+MOST_DRAWS, LEAST_DRAWS = 999, 79  # of a distribution, which are all held at once
+CELLS = 2**24  # rows times draws, past which there are fewer draws
+BYTES_A_DRAW = 40
+
+
+class Simulations(PyTree):
+    """Data sets drawn from a model, such as posterior predictive draws or R's ``simulate()``.
+
+    Args:
+        draws: ``(..., n_draws, n)``, with a column for each row of the data. The least p-value is
+            ``1 / (n_draws + 1)``, so give 200 or more.
+    """
+
+    draws: Any
+
+
+class Given(NamedTuple):
+    """Either ``draws`` or, for a continuous CDF, the ``scores`` and the ``mean``."""
+
+    draws: Float[AnyArray, "*batch draws rows"] | None
+    scores: Float[AnyArray, "*batch rows"] | None
+    mean: Float[AnyArray, "*batch rows"] | None
+    valid: Bool[AnyArray, "*batch"]
+
+
+def is_given(model: Any) -> bool:
+    return (
+        isinstance(model, Simulations)
+        or hasattr(model, "rvs")
+        or hasattr(model, "log_prob")
+        or (hasattr(model, "ccdf"))
+    )
+
+
+def read_given(model: Any, y: AnyArray, key: jax.Array, n_resamples: int) -> Given:
+    count = min(n_resamples, MOST_DRAWS, max(CELLS // y.shape[-1], LEAST_DRAWS))
+    if isinstance(model, Simulations):
+        return _of_draws(numeric("draws", model.draws), y, np.True_)
+    if hasattr(model, "log_prob"):
+        return _of_jax(model, y, key, count)
+    return _of_scipy(model, y, key, count)
+
+
+def _of_draws(draws: AnyArray, y: AnyArray, valid: Any) -> Given:
+    if (
+        draws.ndim < 2
+        or draws.shape[-1] != y.shape[-1]
+        or draws.shape[:-2] not in ((), y.shape[:-1])
+    ):
+        raise ValueError(
+            f"draws has shape {draws.shape} but y has shape {y.shape}; give a row for each draw "
+            f"and a column for each of the {y.shape[-1]:,} rows"
+            + ", by transposing it" * (draws.shape[-2:-1] == y.shape[-1:])
+            + "."
+        )
+    if draws.shape[-2] < 19:
+        raise ValueError(f"{draws.shape[-2]} draws can never reject at 5%; give 200 or more.")
+    cells = draws.shape[-1] * draws.shape[-2]
+    require_memory(cells, lambda size: BYTES_A_DRAW * size, "simulated values")
+    draws, are_finite = finite("draws", draws)
+    are_whole = xp.broadcast_to((xp.floor(draws) == draws).all(axis=(-2, -1)), y.shape[:-1])
+    valid = valid & _require_possible((xp.floor(y) == y) | ~are_whole[..., None], y)
+    return Given(draws, None, None, valid & xp.broadcast_to(are_finite.all(axis=-1), y.shape[:-1]))
+
+
+def _of_jax(model: Any, y: AnyArray, key: jax.Array, count: int) -> Given:
+    """NumPyro's and Distrax's, which differ in how they name the key."""
+    shape = _require_rows((*model.batch_shape, *model.event_shape), y)
+    options = {"key" if hasattr(model, "support") else "seed": key}
+    draws = to_numpy(model.sample(**options, sample_shape=(count, *y.shape[-1:] * (not shape))))
+    is_possible = xp.ones_like(y, bool)
+    if not model.event_shape:
+        is_possible = ~xp.isnan(logs := to_numpy(model.log_prob(y))) & (logs > -np.inf)
+    return _of_draws(xp.moveaxis(draws, 0, -2), y, _require_possible(is_possible, y))
+
+
+def _of_scipy(model: Any, y: AnyArray, key: jax.Array, count: int) -> Given:
+    require_concrete("a SciPy distribution cannot be traced; use NumPyro's or Distrax's.", y, key)
+    if hasattr(model, "freeze") or not hasattr(model, "support"):
+        raise ValueError(
+            "fitted must be a distribution of single values with its parameters, as in "
+            "scipy.stats.poisson(rates); pass any other as jdistest.Simulations(draws)."
+        )
+    middle = np.asarray(model.median(), float)
+    shape = _require_rows(middle.shape, y) or y.shape[-1:]
+    require(~np.isnan(middle), middle, lambda _: "the distribution has invalid parameters.")
+    is_counted = hasattr(model, "pmf") and bool(np.any(model.pmf(np.round(middle)) > 0))
+    with np.errstate(all="ignore"):
+        valid = _require_possible((model.logpmf if is_counted else model.logpdf)(y) > -np.inf, y)
+        if not is_counted and (abs(model.cdf(y) - 0.5) <= 0.5).all():  # angles may wrap past it
+            mean = np.broadcast_to(np.where(np.isfinite(m := model.mean()), m, middle), y.shape)
+            return Given(None, scores_under(model, np.asarray(y)), mean, valid)
+    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    if hasattr(model, "rvs"):
+        draws = model.rvs((count, *shape), random_state=rng)
+    else:
+        draws = model.sample((count, *shape[middle.ndim :]), rng=rng)
+    return _of_draws(np.moveaxis(draws, 0, -2), y, valid)
+
+
+def _require_rows(shape: tuple[int, ...], y: AnyArray) -> tuple[int, ...]:
+    if shape not in ((), y.shape[-1:], y.shape):
+        raise ValueError(
+            f"the distribution has shape {shape} but y has shape {y.shape}; give it parameters "
+            "for each row."
+        )
+    return shape
+
+
+def _require_possible(is_possible: AnyArray, y: AnyArray) -> AnyArray:
+    return require(
+        is_possible,
+        y,
+        lambda bad: f"y has the value {bad:g}, which is outside the model's support.",
+    )

@@ -1,0 +1,220 @@
+"""Each kind of statsmodels fit, as a ``Model``. Its results are known by their interface."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from jdistest.core.execution import AnyArray
+from jdistest.core.numerics import epsilon
+from jdistest.models import families
+from jdistest.models.aspects import SPREAD, ZEROS
+from jdistest.models.counts import Likelihood
+from jdistest.models.mixed import of_mixed
+from jdistest.models.model import Model
+from jdistest.regression.events import count_events
+from jdistest.regression.links import FAMILIES, LINKS, separates
+from jdistest.regression.nulls import Fit, Link
+from jdistest.regression.projection import null_space
+
+LEAST_SQUARES = ("OLS", "WLS")
+WITH_FAMILY = ("GLM", "GEE", "GLMGam")
+BINARY = ("Logit", "Probit")
+SCORED = ("GLM", "Poisson", *BINARY)  # whose estimating equations are Fisher scoring's
+COUNTING = ("Binomial", "Poisson", "NegativeBinomial")  # families
+LEAST_MEAN = 1e-15  # statsmodels' variances stop just below it
+
+
+def read_fit(fitted: Any, kind: str, weights: np.ndarray, rows: np.ndarray) -> Model:
+    """``rows`` lists those that count, and ``weights`` are their precisions."""
+    retvals = getattr(fitted, "mle_retvals", None) or {}
+    has_converged = np.all(retvals.get("converged", getattr(fitted, "converged", True)))
+    if kind in OTHERS:
+        if not has_converged:
+            raise _not_converged(kind)
+        return OTHERS[kind](fitted)
+    model, family = fitted.model, _family(fitted, kind)
+    y, design = np.asarray(model.endog, float)[rows], np.asarray(model.exog, float)[rows]
+    predictor = _predictor(model, np.asarray(fitted.params, float), kind)[rows]
+    highest = 1.0 if family.name == "Binomial" else np.inf
+    with np.errstate(all="ignore"):
+        mean, slope = family.mean(predictor), family.slope(predictor)
+        if family.name in COUNTING:
+            mean = np.clip(mean, LEAST_MEAN, highest - LEAST_MEAN)
+        link = Link(np.sqrt(family.variance(mean) / weights), slope, predictor)
+    fit = Fit(mean, design, epsilon(model.exog), True, link)
+    if kind not in LEAST_SQUARES:
+        _require_converged(kind, family.name, y, fit, has_converged and kind not in SCORED)
+    if family.name in COUNTING:
+        fit = fit._replace(events=count_events(y, mean, slope / link.sd, weights, highest))
+    alpha = getattr(getattr(model, "family", None), "alpha", 0)
+    found = families.of_glm(family.name, family.link, y, fit, weights, alpha)
+    if kind.startswith("Negative") and found.distribution is not None:
+        counts = _counts(model, fitted.params, model)
+        return found._replace(distribution=counts, estimates=_estimates(counts))
+    return found
+
+
+def _predictor(model: Any, params: np.ndarray, kind: str = "") -> np.ndarray:
+    """statsmodels keeps arguments that a model ignores, and an exposure as its logarithm."""
+    names = ["offset"] * (kind not in LEAST_SQUARES)
+    names += ["exposure"] * (kind not in (*LEAST_SQUARES, *BINARY, "ordinal"))
+    shifts = [shift for name in names if (shift := getattr(model, name, None)) is not None]
+    design = np.asarray(model.exog, float)
+    return np.asarray(sum(shifts, design @ params[: design.shape[1]]))
+
+
+class _Family(NamedTuple):
+    name: str
+    link: str
+    mean: Callable[[AnyArray], AnyArray]  # of the predictor
+    slope: Callable[[AnyArray], AnyArray]
+    variance: Callable[[AnyArray], AnyArray]  # of the mean
+
+
+def _family(fitted: Any, kind: str) -> _Family:
+    model = fitted.model
+    if kind in WITH_FAMILY:
+        family, link = model.family, model.family.link
+        names = type(family).__name__, type(link).__name__.lower()
+        return _Family(*names, link.inverse, link.inverse_deriv, family.variance)
+    if kind.startswith("Negative"):
+        alpha, power = _dispersion(model, np.asarray(fitted.params))
+        return _Family(
+            "NegativeBinomial", "log", np.exp, np.exp, lambda m: m + max(alpha, 0) * m**power
+        )
+    name, link = {
+        "Logit": ("Binomial", "logit"),
+        "Probit": ("Binomial", "probit"),
+        "Poisson": ("Poisson", "log"),
+    }.get(kind, ("Gaussian", "identity"))
+    sd = FAMILIES[name.lower()].sd
+    return _Family(name, link, LINKS[link].mean, LINKS[link].slope, lambda mean: sd(mean) ** 2)
+
+
+def _not_converged(kind: str) -> ValueError:
+    return ValueError(
+        f"the {kind} fit has not converged, or is constrained or penalised; fit it freely, with a "
+        "larger maxiter."
+    )
+
+
+def _require_converged(kind: str, family: str, y: np.ndarray, fit: Fit, says_so: bool) -> None:
+    """One more step of scoring must change next to nothing, unless the fit solves other equations
+    and ``says_so``."""
+    sd, slope, _ = cast(Link, fit.link)
+    residuals, gain = (y - fit.mean) / sd, slope / sd
+    if not np.isfinite(residuals * gain).all():
+        raise _not_converged(kind)
+    basis = null_space(fit.design, fit.rounding)[0].basis
+    change = slope * (basis @ np.linalg.lstsq(basis * gain[:, None], residuals)[0])
+    highest = 1.0 if family == "Binomial" else np.inf
+    is_penalised = kind == "GLMGam"  # which keeps its terms finite
+    if family != "Gaussian" and not is_penalised and separates(y, fit.mean, change, highest):
+        raise ValueError(
+            f"the {kind} fit has not converged. If a larger maxiter does not help, a term "
+            "separates the data, as when y is 0 throughout one level; drop it, or merge rare "
+            "levels."
+        )
+    # Within half a standard error, or else within rounding.
+    allowed = 0.25 * (residuals**2).mean() + ((1e-9 * fit.mean / sd) ** 2).sum()
+    if ((change / sd) ** 2).sum() > allowed and not says_so:
+        raise _not_converged(kind)
+
+
+def _dispersion(model: Any, params: np.ndarray) -> tuple[float, float]:
+    """The ``alpha`` and the ``power`` of a model of counts."""
+    method, kind = getattr(model, "loglike_method", ""), type(model).__name__
+    alpha = params[-1] if len(params) > model.exog.shape[1] else float(method == "geometric")
+    power = getattr(model, "parameterization", 2 - (method == "nb1"))
+    return alpha, power + (kind == "GeneralizedPoisson")
+
+
+def _counts(model: Any, params: Any, whole: Any) -> Likelihood:
+    """Of a ``model`` that may be one part of the ``whole``, which has all the rows."""
+    y, design, params = (np.asarray(each, float) for each in (whole.endog, whole.exog, params))
+    if not families.are_whole(y):
+        raise ValueError(f"the response has the value {y[y % 1 > 0][0]:g}, but must be a count.")
+    mean = np.maximum(np.exp(_predictor(whole, params)), LEAST_MEAN)
+    alpha, power = _dispersion(model, params)
+    if type(model).__name__ == "GeneralizedPoisson":
+        return families.generalised_poisson(y, mean, design, alpha, power)
+    return families.negative_binomial(y, mean, design, alpha, power, len(params) > len(design.T))
+
+
+def _estimates(counts: Likelihood) -> tuple[str, ...]:
+    return (SPREAD,) * any(each is not None for each in counts.designs[1:])
+
+
+def _of_counts(fitted: Any) -> Model:
+    counts = _counts(fitted.model, fitted.params, fitted.model)
+    return families.of_likelihood("GeneralizedPoisson", counts, _estimates(counts))
+
+
+def _of_inflated(fitted: Any) -> Model:
+    model = fitted.model
+    zeros, own = np.split(np.asarray(fitted.params), [model.k_inflate])
+    counts = _counts(model.model_main, own, model)
+    predictor, chance = model.exog_infl @ zeros, LINKS[model.inflation].mean
+    both = families.inflated(counts, predictor, model.exog_infl, chance)
+    return families.of_likelihood("zero-inflated", both, (ZEROS, *_estimates(counts)))
+
+
+def _of_hurdle(fitted: Any) -> Model:
+    parts = fitted.results_count, fitted.results_zero
+    counts, zeros = (_counts(each.model.model_main, each.params, fitted.model) for each in parts)
+    both = families.hurdle(counts, zeros)
+    return families.of_likelihood("hurdle", both, (ZEROS, *_estimates(counts)))
+
+
+def _of_beta(fitted: Any) -> Model:
+    from scipy import stats
+
+    model, params = fitted.model, np.asarray(fitted.params)
+    y, design = np.asarray(model.endog, float), np.asarray(model.exog, float)
+    predictor, precision = design @ params[: len(design.T)], params[len(design.T) :]
+    precision = model.link_precision.inverse(np.asarray(model.exog_precision, float) @ precision)
+    mean = model.link.inverse(predictor)
+    beta = stats.beta(mean * precision, (1 - mean) * precision)
+    fit = Fit(
+        mean, design, 0.0, True, Link(beta.std(), model.link.inverse_deriv(predictor), predictor)
+    )
+    link = type(model.link).__name__.lower()
+    return Model("beta", link, y, fit, families.scores_under(beta, y), (SPREAD,))
+
+
+def _of_ordinal(fitted: Any) -> Model:
+    model, params = fitted.model, np.asarray(fitted.params)
+    cuts, design = model.transform_threshold_params(params)[1:-1], np.asarray(model.exog, float)
+    y, predictor = np.asarray(model.endog, float), _predictor(model, params, "ordinal")
+    likelihood = families.ordinal(y, predictor, design, cuts, model.distr)
+    return families.of_likelihood("ordinal", likelihood, (SPREAD,))
+
+
+def _of_nominal(fitted: Any) -> Model:
+    """Each category's chance is tested beside its own coefficients alone. The others' are
+    estimated efficiently, so leaving them out is conservative."""
+    model, categories = fitted.model, {}
+    chances = np.clip(fitted.predict(), LEAST_MEAN, 1 - LEAST_MEAN)
+    design, codes = np.asarray(model.exog, float), np.asarray(model.endog)
+    for code, mean in enumerate(chances.T):
+        y, variance = (codes == code).astype(float), mean * (1 - mean)
+        link = Link(np.sqrt(variance), variance, LINKS["logit"].predictor(mean))
+        fit = Fit(mean, design, 0.0, True, link, count_events(y, mean, link.sd, 1 + 0 * y, 1.0))
+        categories[model._ynames_map[code]] = y, fit
+    return Model("multinomial", "logit", y, fit, families.nominal(codes, chances), (), categories)
+
+
+OTHERS: dict[str, Callable[[Any], Model]] = {
+    "MixedLM": of_mixed,
+    "GeneralizedPoisson": _of_counts,
+    "ZeroInflatedPoisson": _of_inflated,
+    "ZeroInflatedNegativeBinomialP": _of_inflated,
+    "ZeroInflatedGeneralizedPoisson": _of_inflated,
+    "HurdleCountModel": _of_hurdle,
+    "BetaModel": _of_beta,
+    "OrderedModel": _of_ordinal,
+    "MNLogit": _of_nominal,
+}
+KINDS = (*LEAST_SQUARES, *WITH_FAMILY, *BINARY, "Poisson", "NegativeBinomial", "NegativeBinomialP")
+KINDS += tuple(OTHERS)

@@ -1,0 +1,73 @@
+"""What the check needs to know of a model that was fitted, whatever fitted it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+from jaxtyping import Float
+
+from jdistest.core.execution import AnyArray, PyTree, static
+from jdistest.core.points import Columns
+from jdistest.models.aspects import DEPENDENCE, MEAN, OUTLIERS, SHAPE, SPREAD, ZEROS
+from jdistest.models.counts import Likelihood, counted_noise
+from jdistest.models.noise import Noise, normal_noise
+from jdistest.regression.nulls import Fit, Link
+from jdistest.regression.projection import null_space
+
+
+class Estimated(PyTree):
+    """A fit to these rows, as the null of the test of the mean."""
+
+    fit: Fit
+    words: str = static()
+    link: str = static()
+
+    def linearise(self, x: Columns, y: AnyArray) -> Fit:
+        return self.fit
+
+
+class Model(NamedTuple):
+    family: str  # in statsmodels' words
+    link: str
+    y: Float[np.ndarray, "rows"]
+    fit: Fit
+    # The normal scores of its CDF, or its likelihood; None if it states no distribution.
+    distribution: Float[np.ndarray, "rows"] | Likelihood | None
+    estimates: tuple[str, ...] = ()  # aspects whose overall level was fitted
+    categories: dict[str, tuple[np.ndarray, Fit]] | None = None  # each with a mean of its own
+    # A mixed model's: takes from columns ``(k, rows)`` what its random effects span.
+    beside_effects: Callable[[np.ndarray], np.ndarray] | None = None
+
+    @property
+    def aspects(self) -> tuple[str, ...]:
+        if self.categories:
+            return MEAN, OUTLIERS
+        if self.distribution is None:
+            return MEAN, DEPENDENCE
+        if not isinstance(self.distribution, Likelihood):
+            return MEAN, SPREAD, SHAPE, OUTLIERS, DEPENDENCE
+        if self.distribution.highest.max() == 1:
+            return MEAN, OUTLIERS, DEPENDENCE
+        zeros = (ZEROS,) * (self.family != "ordinal")
+        return MEAN, SPREAD, SHAPE, *zeros, OUTLIERS, DEPENDENCE
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether a fit of the mean and the scale leaves nothing but rounding."""
+        is_close = abs(self.y - self.fit.mean).max() <= 1e-12 * abs(self.y).max()
+        return bool(is_close) and not isinstance(self.distribution, Likelihood)
+
+    def standardised(self) -> tuple[np.ndarray, np.ndarray]:
+        """The design and the residuals, over each row's standard deviation."""
+        sd, slope, _ = cast(Link, self.fit.link)
+        return np.asarray(self.fit.design) * (slope / sd)[:, None], (self.y - self.fit.mean) / sd
+
+    def noise(self, departure: Any, size: int) -> Noise:
+        """A ``departure`` of the mean counts as one more fitted term."""
+        sd = cast(Link, self.fit.link).sd
+        if isinstance(self.distribution, Likelihood):
+            return counted_noise(self.distribution, departure / sd, size)
+        design, scores = self.standardised()
+        space = null_space(np.column_stack([design, departure / sd]), self.fit.rounding)[0]
+        scores = scores if self.distribution is None else self.distribution
+        return normal_noise(scores, self.fit.mean, sd, space, size)

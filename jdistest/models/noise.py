@@ -1,0 +1,138 @@
+"""A model's noise: the residuals of the data, and of data sets that are drawn from it and refitted.
+
+Any continuous model is standard normal in the normal scores of its CDF. ``counts.py`` has the
+discrete models, and any other is known by its draws alone.
+"""
+
+from typing import NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Bool, Float
+
+from jdistest.core.execution import AnyArray, PyTree, dispatch, matmul, static, to_numpy, xp
+from jdistest.core.loops import map_blocks
+from jdistest.core.numerics import pad
+from jdistest.core.samplers import random_words, unit_interval
+from jdistest.kernels.spectrum import NullSpace
+from jdistest.regression.links import LINKS
+from jdistest.regression.projection import LEAST_SPARE
+
+
+class Residuals(NamedTuple):
+    """Of one data set."""
+
+    values: Float[AnyArray, "rows"]  # of mean 0 and variance 1 under the model
+    shift: Float[AnyArray, "rows"]  # what a refit has yet to take off them
+    is_zero: Bool[AnyArray, "rows"]
+    surprise: Float[AnyArray, "rows"]  # how far out each row is, as a squared normal score
+    nuisance: Float[AnyArray, "scores"]  # the likelihood's, for parameters other than the mean's
+
+
+class Source(Protocol):
+    """A pytree that draws data sets from the model."""
+
+    def draw(self, key: jax.Array) -> Residuals: ...
+
+
+class Noise(NamedTuple):
+    """Arrays that the draws meet are padded, so that nearby sizes share a compilation."""
+
+    observed: Residuals
+    source: Source | Residuals  # or the draws themselves
+    moments: Float[AnyArray, "features 3 rows"]  # of each feature times 1, a residual, its square
+    mean: Float[AnyArray, "rows"]
+    sd: Float[AnyArray, "rows"]  # up to a scale that was fitted
+    cdf: Float[AnyArray, "2 rows"]  # just below each response, and at it
+    leverage: Float[AnyArray, "rows"]  # that the residuals have not allowed for
+
+
+def features(values: AnyArray, is_zero: AnyArray) -> Float[AnyArray, "features ..."]:
+    """For the spread, the zeros, and then the shape: its skew, its tails, and two for its middle.
+    The last four are bounded, so that one row cannot decide them."""
+    squares = values**2
+    wide, narrow = values / xp.sqrt(1 + squares / 16), values / xp.sqrt(1 + squares)
+    cubes = wide**2 * wide
+    return xp.stack([squares, is_zero.astype(values.dtype), cubes, cubes * wide, narrow, narrow**2])
+
+
+def moments_of(
+    values: Float[AnyArray, "atoms *rows"], is_zero: AnyArray, chances: AnyArray
+) -> Float[AnyArray, "features 3 *rows"]:
+    found = features(values, is_zero)
+    weights = chances, chances * values, chances * values**2
+    return xp.stack([(found * each[None]).sum(axis=1) for each in weights], axis=1)
+
+
+class Normal(PyTree):
+    """Least squares is refitted exactly, so its studentised residuals are a pivot."""
+
+    basis: Float[AnyArray, "rows terms"]
+    stretch: Float[AnyArray, "rows"]  # which studentises a residual; 0 where there is none
+    dof: Float[AnyArray, ""]
+    fits_scale: bool = static()
+
+    def draw(self, key: jax.Array) -> Residuals:
+        size = len(self.basis)
+        radius, angle = map(unit_interval, random_words(key, (-(-size // 2),)))
+        radius, angle = jnp.sqrt(-2 * jnp.log(radius)), 2 * np.pi * angle  # Box and Muller's pair
+        normal = jnp.concatenate([radius * jnp.cos(angle), radius * jnp.sin(angle)])[:size]
+        return self.refitted(jnp.where(self.stretch > 0, normal, 0))
+
+    def refitted(self, scores: Float[AnyArray, "rows"]) -> Residuals:
+        left = scores - matmul(self.basis, matmul(scores, self.basis))
+        values = left * self.stretch
+        surprise = values**2
+        if self.fits_scale:
+            values = values / xp.sqrt((left**2).sum() / self.dof + 1e-30)
+            # The likelihood ratio for a row's own mean.
+            surprise = (1.5 - self.dof) * xp.log1p(-xp.minimum(values**2 / self.dof, 1 - 1e-6))
+        return Residuals(values, 0 * values, xp.zeros_like(values, bool), surprise, values[:0])
+
+
+def normal_noise(
+    scores: Float[AnyArray, "rows"],
+    mean: AnyArray,
+    sd: AnyArray,
+    space: NullSpace | None,
+    size: int,
+) -> Noise:
+    """``space`` holds what a fit of the mean and the scale could change, if there was one."""
+    basis = np.zeros((len(scores), 0)) if space is None else space.basis
+    spare = 1 - (basis**2).sum(axis=1)
+    stretch = np.where(spare > LEAST_SPARE, np.maximum(spare, LEAST_SPARE) ** -0.5, 0)
+    dof = np.array(spare.sum())
+    source = Normal(pad(basis, size, axis=0), pad(stretch, size), dof, space is not None)
+    nodes, weights = np.polynomial.hermite_e.hermegauss(40)
+    moments = moments_of(nodes, 0 * nodes, weights / weights.sum())[..., None]
+    cdf = xp.stack([LINKS["probit"].mean(scores)] * 2)
+    return Noise(source.refitted(pad(scores, size)), source, moments, mean, sd, cdf, 0 * spare)
+
+
+def drawn_noise(y: Float[AnyArray, "rows"], draws: Float[AnyArray, "draws rows"]) -> Noise:
+    """Each row is standardised over the data and the draws together, which treats them alike."""
+    both = xp.vstack([y[None], draws])
+    mean, sd = both.mean(axis=0), both.std(axis=0)
+    unit = xp.where(xp.ptp(both, axis=0) > 0, sd, np.inf)
+    # Whole numbers step by 1, which is a long way in a row of rare events.
+    step = (xp.floor(both) == both).all().astype(float) / unit
+    values, is_zero = (both - mean[None]) / unit[None], both == 0
+    moments, reach = to_numpy(_row_by_row(values, is_zero))
+    surprise = (values * (3 / (reach + step + 1e-6))[None]) ** 2
+    stacked = Residuals(values, 0 * values[:, :1], is_zero, surprise, values[:, :0])
+    observed, source = (Residuals(*(each[at] for each in stacked)) for at in (0, slice(1, None)))
+    cdf = xp.stack([(draws < y[None]).mean(axis=0), (draws <= y[None]).mean(axis=0)])
+    return Noise(observed, source, moments, mean, sd, cdf.astype(float), 0 * mean)
+
+
+@dispatch()
+def _row_by_row(values: AnyArray, is_zero: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """Each row's moments, and its second farthest value, by which the farthest is judged."""
+
+    def one(row: tuple[jax.Array, jax.Array]) -> tuple[AnyArray, jax.Array]:
+        sizes, chances = abs(row[0]), jnp.full_like(row[0], 1 / len(row[0]))
+        return moments_of(*row, chances), jnp.where(sizes < sizes.max(), sizes, 0).max()
+
+    moments, reach = map_blocks(one, (values.T, is_zero.T), 8 * len(values))
+    return jnp.moveaxis(moments, 0, -1), reach

@@ -1,0 +1,153 @@
+"""What ``check_model`` returns."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jdistest.core.execution import AnyArray, primitive, static
+from jdistest.core.results import LEVEL, TestResult, hidden, rejects
+from jdistest.models import wording
+from jdistest.models.aspects import ASPECTS, DEPENDENCE, MEAN, SPREAD
+from jdistest.models.examination import Examination
+from jdistest.models.faults import leading_faults
+from jdistest.models.wording import Fault, Words
+from jdistest.regression.predictions import calibration_slope
+from jdistest.regression.result import RegressionResult
+
+_may_apply = primitive(lambda shares: not np.all(shares == 0), lambda _: True)
+
+
+class ModelCheck(TestResult):
+    """What ``check_model`` found. ``jdistest.plots.diagnostics`` draws it.
+
+    The check of a fitted model also has the fields of its ``mean_test``, such as
+    ``covariate_pvalues`` and ``fitted``.
+
+    Attributes:
+        pvalue: of the whole model.
+        statistic: that of the ``mean_test``, or without one the greatest strength of any view.
+        mean_test: the ``RegressionResult`` for the mean alone; None if the model's fit is not
+            known, or it has no covariate.
+        error_ratio: a rejected fit's true standard error over its stated one, for the slope that
+            is furthest off; else None.
+    """
+
+    mean_test: RegressionResult | None = hidden(default=None)
+    error_ratio: AnyArray | None = None
+    pvalues: AnyArray = hidden()
+    shares: AnyArray = hidden()
+    seen: Examination | None = hidden(default=None)
+    aspects: tuple[str, ...] = static(hidden=True)
+    words: Words = static(hidden=True)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or (test := vars(self).get("mean_test")) is None:
+            raise AttributeError(f"this check has no {name!r}.")
+        return getattr(test, name)
+
+    @property
+    def aspect_pvalues(self) -> dict[str, AnyArray]:
+        """The p-value of each aspect that applies, adjusted for the whole search."""
+        places = {aspect: ASPECTS.index(aspect) for aspect in self.aspects}
+        shares, pvalues = (_by_aspect(each) for each in (self.shares, self.pvalues))
+        return {aspect: pvalues[k] for aspect, k in places.items() if _may_apply(shares[k])}
+
+    @property
+    def aspect(self) -> Any:
+        """The fault that best explains the rest, or None if there is none at 5%; lists for a
+        batch."""
+        check = jax.device_get(self)
+        if np.ndim(check.valid):
+            return [check[row].aspect for row in range(len(check))]
+        return next(iter(check._faults()), None)
+
+    def _faults(self) -> list[str]:
+        found = [aspect for aspect, p in self.aspect_pvalues.items() if rejects(p, LEVEL)]
+        return leading_faults(found, self.seen, self._misfit())
+
+    def _misfit(self) -> np.ndarray | None:
+        """Each row's part in the evidence against the mean."""
+        if self.mean_test is None:
+            return None
+        sd = 1 if self.seen is None else self.seen.sd
+        return np.asarray(self.mean_test.fitted / sd * (self.mean_test.residuals / sd))
+
+    def _fault(self, aspect: str) -> Fault:
+        if aspect == MEAN and self.mean_test is not None:
+            return wording.of_mean_test(self.mean_test, self.words, np.asarray(self._misfit()))
+        assert self.seen is not None
+        return wording.of_aspect(aspect, self.seen, self.words)
+
+    def describe(self) -> str:
+        order = self._faults()
+        leading = [*map(self._fault, order)]
+        advice = [f"{'Then try' if k else 'Try'} {each.advice}." for k, each in enumerate(leading)]
+        if self.seen is None and self.mean_test is not None:
+            *lines, numbers = self.mean_test.describe().split("\n")
+            return "\n".join([*lines, *advice, *self.words.notes, numbers])
+        model, level = self.words.model, f"at the {LEVEL:.0%} level"
+        lines = [f"No evidence {level} against the {model}. That does not show it to be true."]
+        if leading:
+            lines = [f"The {model} is rejected {level}: {leading[0].title}."]
+        pvalues = self.aspect_pvalues
+        for aspect in dict.fromkeys([*order, *sorted(pvalues, key=lambda each: pvalues[each])]):
+            title = self._fault(aspect).title if rejects(pvalues[aspect], LEVEL) else ""
+            lines.append(f"  {aspect:<11} p = {pvalues[aspect]:<8.2g} {title}".rstrip())
+        lines += [line for fault in leading for line in fault.where]
+        lines += [*self._doubts(order), *self._consequences(), *advice, *self.words.notes]
+        numbers = f"{self.pvalue_text()} ({self.calibration}, {int(self.n_drawn or 0):,} resamples)"
+        return "\n".join([*lines, f"{self.method}: {numbers}."])
+
+    def _doubts(self, faults: list[str]) -> list[str]:
+        """Slow noise and a trend cannot be told apart."""
+        test = self.mean_test
+        if test is None or test.independent_pvalue is None or not {MEAN, DEPENDENCE} & {*faults}:
+            return []
+        if test.rejects() or not rejects(test.independent_pvalue, LEVEL):
+            return []
+        axis = test.assumed.axis
+        along = f" along {test.names.column(int(axis)).name}" if axis >= 0 else ""
+        return [
+            "Two explanations fit the data: the noise is serially correlated, or the model misses "
+            f"a trend or a change of level{along}."
+        ]
+
+    def _consequences(self) -> list[str]:
+        seen, lines = self.seen, []
+        if seen is None:
+            return []
+        if wording.are_risks(seen) and not self.words.family:
+            slope, _ = calibration_slope(seen.mean, seen.y)
+            ratio = (
+                f"Observed over expected events is {seen.y.sum() / max(seen.mean.sum(), 1e-9):.3g}"
+            )
+            lines.append(
+                ratio
+                + f", and the calibration slope is {slope:.2g}" * bool(np.isfinite(slope))
+                + "."
+            )
+        if self.error_ratio is not None:
+            off = max(ratio := float(self.error_ratio), 1 / ratio)
+            size = "small" if ratio > 1 else "large"
+            lines.append(
+                f"The standard errors are too {size}, by a factor of up to {off:.2g}."
+                if off >= 1.15
+                else f"The standard errors are off by no more than {off - 1:.0%}."
+            )
+        if self.rejects() and seen.shares[ASPECTS.index(SPREAD)]:
+            lines.append(
+                f"Its 95% prediction intervals cover {wording.coverage(seen):.0%} of the rows."
+            )
+        return lines
+
+    def _entries(self) -> dict[str, Any]:
+        mean = {} if self.mean_test is None else self.mean_test._entries()
+        pvalues = {name: np.asarray(each).tolist() for name, each in self.aspect_pvalues.items()}
+        return mean | super()._entries() | {"aspect": self.aspect, "aspect_pvalues": pvalues}
+
+
+_by_aspect = primitive(
+    lambda values: np.moveaxis(np.asarray(values), -1, 0),
+    lambda values: jax.numpy.moveaxis(values, -1, 0),
+)

@@ -1,0 +1,56 @@
+"""How far a model's standard errors are from those of the sandwich estimator."""
+
+import numpy as np
+
+from jdistest.core.results import LEVEL, rejects
+from jdistest.models.aspects import GROUPS, LISTED, SERIES
+from jdistest.models.counts import Likelihood
+from jdistest.models.examination import Examination
+from jdistest.models.model import Model
+
+# Their coefficients do not solve equations in the residuals alone.
+OTHER_EQUATIONS = ("zero-inflated", "hurdle", "ordinal", "multinomial")
+
+
+def error_ratio(model: Model, seen: Examination, is_robust: bool) -> float | None:
+    """The true standard error over the stated one, for the slope that is furthest off. The
+    sandwich allows for whatever dependence was found."""
+    if model.family in OTHER_EQUATIONS:
+        return None
+    (design, residuals), n = model.standardised(), len(model.y)
+    design = design / np.maximum(abs(design).max(axis=0), 1e-300)
+    influence = np.linalg.pinv(design, rtol=1e-12).T
+    leverage = (influence * design).sum(axis=1)
+    residuals = residuals / np.sqrt(np.maximum(1 - leverage, 1e-3))
+    is_slope = np.ptp(model.fit.design, axis=0) > 0
+    influence = influence[:, is_slope] if is_slope.any() else influence
+    terms = influence * residuals[:, None]
+
+    scale = 1 if isinstance(model.distribution, Likelihood) else (residuals**2).mean()
+    stated = (terms**2 if is_robust else scale * influence**2).sum(axis=0)
+    variances, rows = [(terms**2).sum(axis=0)], seen.dependence
+    found = {
+        view.kind
+        for view, p in zip(seen.views, seen.ranked.by_view, strict=True)
+        if rejects(p, LEVEL)
+    }
+    if GROUPS in found and rows.groups is not None:
+        variances.append((_totals(terms, rows.groups[:n]) ** 2).sum(axis=0))
+    if SERIES in found:
+        variances.append(_long_run(_totals(terms[rows.series.order[:n]], rows.series.times[:n])))
+    if LISTED in found:
+        variances.append(_long_run(terms[rows.listed[:n]]))
+    ratios = np.sqrt(np.max(variances[1:] or variances, axis=0) / np.maximum(stated, 1e-300))
+    ratios = ratios[ratios > 1e-3]  # a row that is fitted exactly shows no noise
+    return float(ratios[abs(np.log(ratios)).argmax()]) if len(ratios) else None
+
+
+def _totals(terms: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    return np.column_stack([np.bincount(ids, each) for each in terms.T])
+
+
+def _long_run(terms: np.ndarray) -> np.ndarray:
+    """The variance of the sum of a first-order autoregression."""
+    squares = (terms**2).sum(axis=0)
+    correlation = np.minimum((terms[1:] * terms[:-1]).sum(axis=0) / (squares + 1e-300), 0.97)
+    return squares * (1 + correlation) / (1 - correlation)

@@ -1,0 +1,259 @@
+"""Each fault in the user's names: what it is, where it lies, and what to try."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jdistest.core.data import Labels
+from jdistest.core.points import Column
+from jdistest.core.results import N_NAMED
+from jdistest.kernels.views import OVERALL
+from jdistest.models import aspects
+from jdistest.models.examination import Examination
+from jdistest.models.faults import Clue, clue, outlying_rows
+from jdistest.regression.predictions import calibration_sentences
+from jdistest.regression.result import RegressionResult
+from jdistest.search.findings import range_text
+
+WITHOUT_ROWS = "looking for an error there, and refitting without it"
+N_STRETCHES = 5  # of a column, between which a trend is described
+WIDER = {
+    "Poisson": "a negative binomial model",
+    "NegativeBinomial": "a negative binomial model whose alpha is estimated",
+    "Binomial": "a beta-binomial model, or robust standard errors",
+}
+
+
+class Words(NamedTuple):
+    model: str  # as in "Poisson GLM"
+    response: str
+    family: str = ""  # of a fitted model
+    columns: tuple[Column, ...] = ()
+    index: Labels | None = None
+    notes: tuple[str, ...] = ()
+
+    def column(self, place: int) -> Column:
+        return (*self.columns, Column("the fitted value"))[place]
+
+    def row(self, place: int) -> str:
+        label = place if self.index is None else self.index.values[place]
+        is_date = isinstance(label, np.datetime64)
+        return str(np.datetime_as_string(label, "auto")) if is_date else str(label)
+
+
+class Fault(NamedTuple):
+    title: str  # a clause
+    where: list[str]
+    advice: str  # what follows "Try"
+
+
+def stretches(x: np.ndarray, column: Column, count: int = N_STRETCHES) -> np.ndarray:
+    """Each row's level, or its stretch among about ``count`` equally full ones."""
+    values, places = np.unique(x, return_inverse=True)
+    if column.levels or len(values) <= count:
+        return places
+    edges = np.quantile(x, np.arange(1, count) / count, method="inverted_cdf")
+    return np.unique(np.searchsorted(edges, x), return_inverse=True)[1]
+
+
+def _extremes(
+    seen: Examination, words: Words, place: int, terms: np.ndarray
+) -> list[tuple[str, np.ndarray]]:
+    """Where along a column the terms are most clearly high and then low, with those rows."""
+    x, column = seen.x[:, place].astype(float), words.column(place)
+    ids = stretches(x, column)
+    scores = np.bincount(ids, terms - terms.mean()) / np.sqrt(np.bincount(ids))
+
+    def text(own: np.ndarray) -> str:
+        if column.levels:
+            return f"for {column.levels[round(own[0])]!r}"
+        low = None if x.min() == own.min() < own.max() else own.min()
+        high = None if low is not None and low < own.max() == x.max() else own.max()
+        return range_text(low, high, column, np.ptp(x))
+
+    return [(text(x[ids == k]), ids == k) for k in (scores.argmax(), scores.argmin())]
+
+
+def of_mean_test(result: RegressionResult, words: Words, misfit: np.ndarray) -> Fault:
+    assert result.findings is not None
+    named = [result.names.views[view] for view in result.findings.views if view >= 0]
+    places = [view.columns for view in named if view.kind != OVERALL]
+    where, row = result.misfit(), int(misfit.argmax())
+    if (share := misfit[row] / misfit.sum()) > 1 / 3:
+        where.insert(0, f"Row {words.row(row)} alone gives {min(share, 1):.0%} of the evidence.")
+        return Fault("its mean is wrong near one row", [where[0], where[-1]], WITHOUT_ROWS)
+    terms = [
+        _term([result.names.column(k) for k in each], each[0] == len(result.covariates))
+        for each in places
+    ]
+    terms = ["seasonal terms"] if result.findings.period else terms
+    return Fault("its mean is wrong", where, " and ".join(terms[:2]) or _term([], False))
+
+
+def _term(columns: list[Column], is_mean: bool) -> str:
+    """What a model lacks if it misses a pattern in these."""
+    if is_mean:
+        return "another link, or a transformation of the response"
+    if len(columns) == 2:
+        return f"the interaction {columns[0].name}:{columns[1].name}"
+    if len(columns) != 1:
+        return "curves or interactions in several covariates"
+    name = columns[0].name
+    if columns[0].levels:
+        return f"adding {name} as a factor"
+    return f"a curve in {name}, such as a square, a logarithm or a spline"
+
+
+def of_aspect(aspect: str, seen: Examination, words: Words) -> Fault:
+    describe = {
+        aspects.MEAN: _of_mean,
+        aspects.SPREAD: _of_spread,
+        aspects.SHAPE: _of_shape,
+        aspects.ZEROS: _of_zeros,
+        aspects.OUTLIERS: _of_outliers,
+        aspects.DEPENDENCE: _of_dependence,
+    }
+    return describe[aspect](clue(seen, aspect), seen, words)
+
+
+def _of_mean(found: Clue, seen: Examination, words: Words) -> Fault:
+    places, y = found.view.columns, words.response
+    where = calibration_sentences(seen.mean, seen.y - seen.mean, are_risks(seen))
+    columns = [words.column(each) for each in places]
+    if len(places) == 2:
+        where.append(f"The model misses an interaction of {columns[0].name} and {columns[1].name}.")
+    elif places:
+        (high, _), (low, _) = _extremes(seen, words, places[0], seen.residuals)
+        where.append(
+            f"Along {columns[0].name}, {y} is highest for the model {high}, and lowest {low}."
+        )
+    is_overall = places in ((), (len(words.columns),))
+    return Fault(
+        "its mean is wrong", where, "recalibrating it" if is_overall else _term(columns, False)
+    )
+
+
+def are_risks(seen: Examination) -> bool:
+    return bool(np.isin(seen.y, (0, 1)).all() and not seen.shares[1] and seen.mean.max() <= 1)
+
+
+def _of_spread(found: Clue, seen: Examination, words: Words) -> Fault:
+    y, squares = words.response, seen.residuals**2
+    if not found.view.columns:
+        where = [f"The variance of {y} is {_times(squares.mean())} times the model's."]
+        if found.sign > 0:
+            return Fault(f"{y} is overdispersed", where, WIDER.get(words.family, "a wider noise"))
+        narrower = (
+            "a generalised Poisson model" if words.family == "Poisson" else "a narrower noise"
+        )
+        return Fault(f"{y} is underdispersed", where, narrower)
+    (place,) = found.view.columns
+    name, ends = words.column(place).name, _extremes(seen, words, place, squares)
+    high, low = (
+        f"{_times(squares[rows].mean() ** 0.5)} times the model's {text}" for text, rows in ends
+    )
+    advice = f"a spread that depends on {name}"
+    if words.family == "ordinal":
+        advice = f"a multinomial model, since the effect of {name} differs between thresholds"
+    elif words.family:
+        advice = "robust standard errors, or weights"
+    if _may_take_logs(seen, words) and np.corrcoef(seen.mean, abs(seen.residuals))[0, 1] > 0.1:
+        advice = f"the logarithm of {y} or a gamma GLM, or else {advice}"
+    where = [f"Along {name}, the standard deviation of {y} is {high}, and {low}."]
+    return Fault(f"the spread changes with {name}", where, advice)
+
+
+def _may_take_logs(seen: Examination, words: Words) -> bool:
+    return words.family in ("Gaussian", "mixed") and seen.y.min() > 0 and np.ptp(seen.mean) > 0
+
+
+def _times(ratio: float) -> str:
+    return f"{ratio:,.0f}" if ratio >= 10 else f"{ratio:.{2 + (0.9 < ratio < 1.15)}g}"
+
+
+def _of_shape(found: Clue, seen: Examination, words: Words) -> Fault:
+    other = "another family, or robust standard errors" if words.family else "another family"
+    if found.view.kind == aspects.SKEW:
+        side, skewness = "right" if found.sign > 0 else "left", (seen.residuals**3).mean()
+        if found.sign > 0 and _may_take_logs(seen, words):
+            other = f"the logarithm of {words.response}, or a gamma GLM"
+        return Fault(
+            f"the noise leans to the {side}", [f"The residuals' skewness is {skewness:.2g}."], other
+        )
+    if found.view.kind == aspects.MIDDLE:
+        return Fault("the noise has another shape", [], other)
+    tails, where = "heavy" if found.sign > 0 else "light", []
+    if seen.shares[3] == 0:
+        where = [
+            f"The residuals' kurtosis is {(seen.residuals**4).mean():.2g}, and a normal's is 3."
+        ]
+    return Fault(f"the noise has {tails} tails", where, other)
+
+
+def _of_zeros(found: Clue, seen: Examination, words: Words) -> Fault:
+    def counts(rows: np.ndarray | slice) -> str:
+        expected = seen.moments[0][rows].sum()
+        return f"{np.sum(seen.y[rows] == 0):,} zeros, where the model expects {_times(expected)}"
+
+    if not found.view.columns:
+        where = [f"{words.response} has {counts(slice(None))}."]
+        if found.sign > 0:
+            return Fault("there are too many zeros", where, "a zero-inflated or hurdle model")
+        return Fault("there are too few zeros", where, "a hurdle or zero-truncated model")
+    (place,) = found.view.columns
+    name, excess = words.column(place).name, (seen.y == 0) - seen.moments[0]
+    (text, rows), _ = _extremes(seen, words, place, excess)
+    where = [f"Along {name}, {text} there are {counts(rows)}."]
+    return Fault(f"the zeros change with {name}", where, f"a model of the zeros that has {name}")
+
+
+def _of_outliers(_: Clue, seen: Examination, words: Words) -> Fault:
+    rows = outlying_rows(seen)
+    where = [
+        f"Row {words.row(row)} has {words.response} = {seen.y[row]:.4g}, where the model expects "
+        f"{seen.mean[row]:.4g}."
+        if words.family not in ("ordinal", "multinomial")
+        else f"Row {words.row(row)} is in a category that the model all but rules out."
+        for row in rows[:N_NAMED]
+    ]
+    title = (
+        f"row {words.row(rows[0])} is an outlier"
+        if len(rows) == 1
+        else f"{len(rows):,} rows are outliers"
+    )
+    return Fault(title, where, WITHOUT_ROWS)
+
+
+def _of_dependence(found: Clue, seen: Examination, words: Words) -> Fault:
+    if found.view.columns:
+        name = words.column(found.view.columns[0]).name
+        return Fault(f"the slope on {name} differs between groups", [], f"a random slope on {name}")
+    if found.view.kind == aspects.GROUPS:
+        advice = "a random intercept, or clustered standard errors"
+        return Fault("the rows of a group are alike", [], advice)
+    correlation = autocorrelations(seen, found.view.kind, 1)[0]
+    where = [f"Neighbouring residuals have a correlation of {correlation:.2f}."]
+    advice = "HAC standard errors, or lags; if the table is listed by some group, allow for that"
+    return Fault(
+        f"neighbouring rows {'are alike' if found.sign > 0 else 'alternate'}", where, advice
+    )
+
+
+def autocorrelations(seen: Examination, kind: str, count: int) -> np.ndarray:
+    """At the first lags, along time or in the second order of the rows."""
+    n, rows = len(seen.y), seen.dependence
+    values = seen.residuals[rows.listed[:n]]
+    if kind == aspects.SERIES:
+        values = np.bincount(rows.series.times[:n], seen.residuals[rows.series.order[:n]])
+    products = [values[lag:] @ values[:-lag] for lag in range(1, min(count + 1, len(values)))]
+    return np.array(products) / (values @ values)
+
+
+def coverage(seen: Examination) -> float:
+    """The share of rows in their central 95%. A count on the edge is in by its part of the way."""
+    below, upto = seen.cdf.astype(float)
+    inside = np.clip(upto, 0.025, 0.975) - np.clip(below, 0.025, 0.975)
+    is_point = upto - below < 1e-6
+    return float(
+        np.where(is_point, abs(upto - 0.5) <= 0.475, inside / (upto - below + 1e-12)).mean()
+    )

@@ -1,0 +1,210 @@
+"""The check of a whole model. Each case draws one data set and fits a model to it."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import statsmodels.api as sm
+from scipy import stats
+from scipy.signal import lfilter
+from scipy.special import expit
+from statsmodels.discrete.truncated_model import HurdleCountModel
+from statsmodels.miscmodels.ordinal_model import OrderedModel
+from statsmodels.othermod.betareg import BetaModel
+
+import jdistest as jd
+from scripts.calibrations.models import GLM_PANEL, Rng, glm
+
+Case = Callable[[Rng], dict[str, Any]]  # gives the arguments of check_model
+
+# The right aspects, and the response given the linear mean and the second covariate.
+COUNTS = {
+    "Poisson": ((), lambda rng, mean: rng.poisson(mean)),
+    "negative binomial": (
+        ("spread",),
+        lambda rng, mean: rng.negative_binomial(12, 12 / (12 + mean)),
+    ),
+    "4% more zeros": (("zeros",), lambda rng, mean: rng.poisson(mean) * (rng.random(300) < 0.96)),
+    "binomial of 14": (("spread",), lambda rng, mean: rng.binomial(14, mean / 14)),
+}
+NOISES = {
+    "normal": ((), lambda rng, x: rng.normal(size=300)),
+    "t(7)": (("shape", "outliers"), lambda rng, x: rng.standard_t(7, 300)),
+    "gamma(20)": (("shape",), lambda rng, x: (rng.gamma(20, size=300) - 20) / 20**0.5),
+    "rising spread": (("spread",), lambda rng, x: rng.normal(0, np.exp(0.47 * (x - 0.5)))),
+    "U-shaped spread": (("spread",), lambda rng, x: rng.normal(0, 1 + 0.65 * (2 * x - 1) ** 2)),
+}
+
+
+def of_panel(name: str, rng: Rng) -> dict[str, Any]:
+    design = sm.add_constant(rng.random((300, 3)))
+    mean = design @ [1, 1, -0.5, 0.5]
+    if name in NOISES:
+        return {"fitted": sm.OLS(mean + NOISES[name][1](rng, design[:, 2]), design).fit()}
+    y = COUNTS[name][1](rng, np.exp(mean - 0.5))
+    return {"fitted": sm.Poisson(y, design).fit(disp=0)}
+
+
+def mixed(
+    rng: Rng, groups: int = 30, square: float = 0, slope: float = 0, shape: float = 0
+) -> dict[str, Any]:
+    ids, x = np.repeat(np.arange(groups), 8), rng.normal(size=8 * groups)
+    noise = (
+        (rng.gamma(shape, size=len(x)) - shape) / shape**0.5 if shape else rng.normal(size=len(x))
+    )
+    level, tilt = rng.normal(size=(2, groups))[:, ids]
+    y = level + (1 + slope * tilt) * x + square * x**2 + noise
+    return {"fitted": sm.MixedLM(y, sm.add_constant(x), ids).fit()}
+
+
+def right_model(kind: str, n: int, rng: Rng) -> dict[str, Any]:
+    """A lognormal and a uniform covariate."""
+    x = np.column_stack([rng.lognormal(0, 0.6, n), rng.random(n)])
+    design, eta = sm.add_constant(x), x @ [0.3, -0.6]
+    mean, families, quiet = np.exp(eta), sm.families, {"disp": 0, "maxiter": 200}
+    is_kept, trials, latent = rng.random(n) < 0.7, rng.integers(2, 30, n), rng.logistic(eta)
+    wins, log = rng.binomial(trials, expit(eta)), families.links.Log()
+    fits: dict[str, Callable[[], Any]] = {
+        "OLS": lambda: sm.OLS(rng.normal(eta), design).fit(),
+        "OLS, robust": lambda: sm.OLS(x[:, 0] * (rng.exponential(size=n) - 1), design).fit(
+            cov_type="HC3"
+        ),
+        "Poisson": lambda: sm.Poisson(rng.poisson(2 * mean), design).fit(**quiet),
+        "Poisson, sparse": lambda: sm.Poisson(rng.poisson(0.4 * mean), design).fit(**quiet),
+        "Poisson, large": lambda: sm.GLM(
+            rng.poisson(5000 * mean), design, families.Poisson()
+        ).fit(),
+        "logistic": lambda: sm.Logit(1 * (latent > 0), design).fit(**quiet),
+        "binomial": lambda: sm.GLM(np.c_[wins, trials - wins], design, families.Binomial()).fit(),
+        "negative binomial": lambda: sm.NegativeBinomial(
+            rng.poisson(20 * mean * rng.gamma(1, 1, n)), design
+        ).fit(**quiet),
+        "gamma": lambda: sm.GLM(rng.gamma(0.8, mean), design, families.Gamma(log)).fit(),
+        "inverse Gaussian": lambda: sm.GLM(
+            rng.wald(mean, 4), design, families.InverseGaussian(log)
+        ).fit(),
+        "zero-inflated": lambda: sm.ZeroInflatedPoisson(
+            rng.poisson(3 * mean) * is_kept, design
+        ).fit(**quiet),
+        "hurdle": lambda: HurdleCountModel(rng.poisson(1.5 * mean), design).fit(**quiet),
+        "generalised Poisson": lambda: sm.GeneralizedPoisson(rng.poisson(4 * mean), design).fit(
+            **quiet
+        ),
+        "beta": lambda: BetaModel(rng.beta(4 * expit(eta), 4 * expit(-eta)), design).fit(**quiet),
+        "ordinal": lambda: OrderedModel(np.digitize(latent, [-1, 0, 1]), x, distr="logit").fit(
+            method="bfgs", **quiet
+        ),
+        "multinomial": lambda: sm.MNLogit(
+            rng.gumbel(np.outer(eta, [0, 1, -1])).argmax(axis=1), design
+        ).fit(**quiet),
+    }
+    if kind == "known Poisson":
+        return {"fitted": stats.poisson(mean), "y": rng.poisson(mean), "x": x}
+    if kind == "simulated clusters":
+        draws = (
+            np.exp(eta + rng.normal(size=(200, n)))
+            + rng.normal(size=(200, n))[:, np.arange(n) // 5]
+        )
+        return {"fitted": jd.Simulations(draws[1:]), "y": draws[0], "x": x}
+    return {"fitted": fits[kind]()}
+
+
+KINDS = [
+    "OLS",
+    "OLS, robust",
+    "Poisson",
+    "Poisson, sparse",
+    "Poisson, large",
+    "logistic",
+    "binomial",
+]
+KINDS += ["negative binomial", "gamma", "inverse Gaussian", "zero-inflated", "hurdle"]
+KINDS += [
+    "generalised Poisson",
+    "beta",
+    "ordinal",
+    "multinomial",
+    "known Poisson",
+    "simulated clusters",
+]
+
+
+def many_levels(rng: Rng) -> dict[str, Any]:
+    """Forty levels of four rows each."""
+    level = pd.get_dummies(np.arange(160) // 4, dtype=float).to_numpy()
+    design = np.column_stack([level, x := rng.normal(size=160)])
+    return {"fitted": sm.Poisson(rng.poisson(np.exp(1.5 + 0.3 * x)), design).fit(disp=0), "x": x}
+
+
+def drifting(rng: Rng) -> dict[str, Any]:
+    x = rng.normal(size=200)
+    return {
+        "fitted": sm.OLS(
+            x + lfilter([1], [1, -0.3], rng.normal(size=200)), sm.add_constant(x)
+        ).fit()
+    }
+
+
+def checks(case: Case, replicates: int, n_resamples: int = 799) -> list[Any]:
+    """A data set whose fit fails is left out."""
+    rng, found = np.random.default_rng(2028), []
+    for key in range(replicates):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                arguments = case(rng)
+            found.append(jd.check_model(**arguments, n_resamples=n_resamples, key=key))
+        except np.linalg.LinAlgError:
+            continue
+        except ValueError as error:
+            if "converge" not in str(error) and "infeasible" not in str(error):
+                raise
+    return found
+
+
+def _row(name: str, found: list[Any], right: tuple[str, ...] = ()) -> str:
+    led = Counter(each.aspect for each in found if each.rejects())
+    share = f"{sum(led[each] for each in right) / max(led.total(), 1):.2f}" if right else ""
+    return f"| {name} | {len(found)} | {led.total() / len(found):.3f} | {share} | {dict(led)} |"
+
+
+def panel(replicates: int = 300) -> Iterator[str]:
+    """Fits, rejection rate at 0.05, and the share that the right aspect leads; 300 replicates."""
+    for name, (right, _) in (COUNTS | NOISES).items():
+        yield _row(name, checks(partial(of_panel, name), replicates), right)
+
+
+def size(replicates: int = 300) -> Iterator[str]:
+    """Fits and rejection rate at 0.05, for each kind of right model; 300 replicates."""
+    for kind in KINDS:
+        for n in (15, 150):
+            yield _row(f"{kind}, n = {n}", checks(partial(right_model, kind, n), replicates))
+    yield _row("Poisson, 41 terms in 160 rows", checks(many_levels, replicates))
+
+
+def dependent(replicates: int = 200) -> Iterator[str]:
+    """Mixed models and a series; 200 replicates."""
+    cases: dict[str, tuple[Case, tuple[str, ...]]] = {
+        "12 groups": (partial(mixed, groups=12), ()),
+        "30 groups": (mixed, ()),
+        "an omitted square": (partial(mixed, square=0.18), ("mean",)),
+        "an omitted random slope": (partial(mixed, slope=0.4), ("dependence",)),
+        "skewed noise": (partial(mixed, shape=8), ("shape",)),
+        "least squares, AR(1) noise of 0.3": (drifting, ("dependence",)),
+    }
+    for name, (case, right) in cases.items():
+        yield _row(name, checks(case, replicates), right)
+
+
+def glm_power(replicates: int = 150) -> Iterator[str]:
+    """The panel of ``models.glm_power`` with every aspect on; 150 replicates."""
+
+    def case(cell: tuple[str, str, float], rng: Rng) -> dict[str, Any]:
+        drawn = glm(cell[0], rng, *cell[1:])
+        return {"fitted": drawn["null"], "y": drawn["y"], "x": drawn["x"]}
+
+    for cell in GLM_PANEL:
+        yield _row(", ".join(cell[:2]), checks(partial(case, cell), replicates), ("mean",))
