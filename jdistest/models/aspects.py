@@ -125,11 +125,11 @@ class Sums(PyTree):
             if aspect == MEAN:
                 level = self.is_row[None] / xp.sqrt(self.is_row.sum())
                 directions = xp.vstack([level, self.trends, self.products])
-                found.append(self._studentised(directions, terms[MEAN]))
+                found.append(self._studentised(directions, terms[MEAN], 0.75))
             elif aspect in (SPREAD, ZEROS):
                 total = terms[aspect].sum()
                 centred = terms[aspect] - self.is_row * (total / self.is_row.sum())
-                found += [total[None], self._studentised(self.trends, centred)]
+                found += [total[None], self._studentised(self.trends, centred, 0.25)]
             elif aspect == SHAPE:
                 found.append(terms[SHAPE].sum(axis=1))
             elif aspect == OUTLIERS:
@@ -138,11 +138,14 @@ class Sums(PyTree):
                 found += self.dependence.sums(terms[MEAN])
         return xp.concatenate([*found, residuals.nuisance])
 
-    def _studentised(self, directions: AnyArray, terms: AnyArray) -> AnyArray:
-        """Heavy tails then make no trend, and the part that is a direction's own bounds one row."""
+    def _studentised(self, directions: AnyArray, terms: AnyArray, own: float) -> AnyArray:
+        """By a blend of each direction's ``own`` variance and the pooled one. An uneven spread
+        then makes no trend in the mean, nor heavy tails or one row a trend in the spread."""
         squares = terms**2
-        variances = matmul(directions**2, squares) + 3 * squares.sum() / self.is_row.sum()
-        return matmul(directions, terms) / xp.sqrt(variances / 4 + 1e-6)
+        pooled = (1 - own) * squares.sum() / self.is_row.sum()
+        return matmul(directions, terms) / xp.sqrt(
+            own * matmul(directions**2, squares) + pooled + 1e-6
+        )
 
 
 def build(

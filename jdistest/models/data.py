@@ -39,7 +39,8 @@ def _design(model: Any) -> Any:
     import pandas as pd
 
     width = getattr(model, "k_exog_linear", model.exog.shape[1])
-    names = [each for each in model.exog_names if not each.startswith(("inflate_", "zm_"))]
+    names = getattr(model.data.orig_exog, "columns", model.exog_names)
+    names = [str(each) for each in names if not str(each).startswith(("inflate_", "zm_"))]
     design = pd.DataFrame(np.asarray(model.exog)[:, :width], columns=names[:width])
     if smoother := getattr(model, "smoother", None):
         design[list(smoother.variable_names)] = np.reshape(smoother.x, (len(design), -1))

@@ -57,7 +57,8 @@ class Examination(PyTree):
     y: Float[AnyArray, "rows"]
     sd: Float[AnyArray, "rows"]
     residuals: Float[AnyArray, "rows"]  # studentised, and less any departure of the mean
-    moments: Float[AnyArray, "2 rows"]  # the chance of a zero, and the variance of a square
+    zeros: Float[AnyArray, "rows"]  # the chance of one
+    moments: Float[AnyArray, "2 rows"]  # the third and the fourth, that the model gives a residual
     cdf: Float[AnyArray, "2 rows"]
     surprise: Float[AnyArray, "rows"]
     limit: Float[AnyArray, ""]  # that the greatest surprise of a right model seldom passes
@@ -98,14 +99,12 @@ def examine(
         is_sloped = np.array([level <= 2 for level in plan.levels], float)[:, None]
         effects = _effects(coordinates.T[len(is_factor) : -1] * is_sloped, rows.groups)
         effects = effects if beside_effects is None else beside_effects(effects)
-    is_ordered = has_order(rows.time, xp.diff(y), y - noise.mean)
-    layout = Layout(coordinates, rows.time, is_ordered, rows.groups, effects)
+    layout = Layout(coordinates, rows.time, has_order(rows.time, xp.diff(y)), rows.groups, effects)
 
-    fourth, third = (noise.moments[0, power, :n] for power in (2, 1))
-    moments = xp.stack([noise.moments[1, 0, :n] + 0 * y, xp.maximum(fourth - 1, 0) + 0 * y])
+    third, fourth, zeros = (noise.moments[at][:n] + 0 * y for at in [(0, 1), (0, 2), (1, 0)])
     is_binary = (fourth - 1 - third**2 < 1e-3 * fourth).all()
     shares = _shares(
-        plan, layout, is_binary, moments[0].sum() + 1e-9 * noise.observed.is_zero.any()
+        plan, layout, is_binary, zeros.sum() + xp.where(noise.observed.is_zero.any(), 1e-9, 0)
     )
     width = WIDE if MEAN in plan.searched or max(plan.levels, default=0) > NARROW + 1 else NARROW
     views, sums = build(plan.searched, shares, noise, layout, is_factor, width)
@@ -123,7 +122,8 @@ def examine(
         y,
         noise.sd,
         (observed.values - observed.shift)[:n] / xp.sqrt(xp.maximum(1 - noise.leverage, 1e-3)),
-        moments,
+        zeros,
+        xp.stack([third, fourth]),
         noise.cdf,
         observed.surprise[:n],
         xp.where(is_farthest, ranked.mean + 2 * ranked.sd, 0).max(),  # Gumbel's 95% point, nearly

@@ -6,12 +6,24 @@ import numpy as np
 
 from jdistest.core.results import LEVEL, N_NAMED, rejects
 from jdistest.kernels.views import View
-from jdistest.models.aspects import ASPECT_OF, GROUPS, MEAN, OUTLIERS, SHAPE, SPREAD, ZEROS
+from jdistest.models.aspects import (
+    ASPECT_OF,
+    GROUPS,
+    MEAN,
+    OUTLIERS,
+    SHAPE,
+    SKEW,
+    SPREAD,
+    TAILS,
+    ZEROS,
+)
 from jdistest.models.examination import Examination
 
 # What each fault can pass for.
 IMITATES = {MEAN: (SPREAD, SHAPE, ZEROS, OUTLIERS), SPREAD: (SHAPE, OUTLIERS)}
-IMITATES |= {ZEROS: IMITATES[SPREAD]}
+IMITATES |= {ZEROS: IMITATES[SPREAD], SHAPE: (OUTLIERS,)}
+PLAIN = (GROUPS, SKEW, TAILS)
+RARE_SHAPE = 14  # Jarque and Bera's statistic, that chance passes one time in a thousand
 
 
 class Clue(NamedTuple):
@@ -23,17 +35,15 @@ class Clue(NamedTuple):
 
 
 def clue(seen: Examination, aspect: str) -> Clue:
-    """An overall change also makes trends, and groups also make neighbours alike. So those come
-    first, if they are significant."""
+    """The plainest kind of view that is significant: an overall change also makes trends, groups
+    make neighbours alike, and skew or tails change the middle too."""
     pvalues, strengths = seen.ranked.by_view, seen.ranked.strengths
     own = [place for place, view in enumerate(seen.views) if ASPECT_OF[view.kind] == aspect]
-    overall = [k for k in own if seen.views[k] == View(aspect) or seen.views[k].kind == GROUPS]
-    overall = [k for k in overall if rejects(pvalues[k], LEVEL)]
+    plain = [k for k in own if seen.views[k] == View(aspect) or seen.views[k].kind in PLAIN]
+    plain = [k for k in plain if rejects(pvalues[k], LEVEL)]
     # The model's mean stands in for a covariate only if it shows the fault more plainly.
     is_mean = np.array([view.columns == (seen.x.shape[1] - 1,) for view in seen.views])
-    place = max(
-        overall or own, key=lambda k: strengths[k] - is_mean[k] * (1 + abs(strengths[k]) / 5)
-    )
+    place = max(plain or own, key=lambda k: strengths[k] - is_mean[k] * (1 + abs(strengths[k]) / 5))
     return Clue(seen.views[place], seen.ranked.signs[place], strengths[own].max())
 
 
@@ -50,15 +60,24 @@ def leading_faults(
     each row's part in a departure of a fitted mean."""
     if seen is None or len(found) < 2:
         return found
-    left = set(found)
-    if OUTLIERS in left:
-        rows, excess = outlying_rows(seen)[:N_NAMED], seen.residuals**2 - 1
+    left, rows = set(found), outlying_rows(seen)
+    if {SHAPE, OUTLIERS} & left and len(rows) <= N_NAMED:
+        excess = seen.residuals**2 - 1
+        is_faint = abs(excess.sum()) < 2 * np.sqrt(excess @ excess)  # by its own standard error
+        if SPREAD in left and is_faint and not clue(seen, SPREAD).view.columns:
+            left.remove(SPREAD)
+    if OUTLIERS in left and len(rows) <= N_NAMED:
         if misfit is not None and misfit[rows].sum() > misfit.sum() / 2:
             left -= {MEAN}
-        if SPREAD in left and clue(seen, SPREAD)[:2] == (View(SPREAD), 1):
-            left -= {SPREAD} if excess[rows].sum() > excess.sum() / 2 else set()
+        skew, kurtosis = excess_shape(seen, rows)
+        if len(seen.y) * (skew**2 / 6 + kurtosis**2 / 24) < RARE_SHAPE:
+            left -= {SHAPE}
     if {SPREAD, ZEROS} <= left:
         left.remove(SPREAD if _zeros_explain_spread(seen) else ZEROS)
+    follows = [MEAN] * (
+        MEAN in left and SPREAD in found and not _mean_explains_spread(seen, misfit)
+    )
+    left -= {*follows}
     left -= {each for aspect in left for each in IMITATES.get(aspect, ())}
 
     def strength(aspect: str) -> float:
@@ -68,16 +87,30 @@ def leading_faults(
         own = {aspect, *IMITATES.get(aspect, ())} & {*found}
         return max(clue(seen, each).strength for each in own)
 
-    ordered = sorted(left, key=strength, reverse=True)
-    if {SHAPE, OUTLIERS} <= left:
-        ordered.remove(min(SHAPE, OUTLIERS, key=strength))
-    return ordered
+    return [*sorted(left, key=strength, reverse=True), *follows]
+
+
+def _mean_explains_spread(seen: Examination, misfit: np.ndarray | None) -> bool:
+    """Whether it accounts for half of any excess in the squared residuals."""
+    squares = seen.residuals**2
+    if misfit is not None:  # which has been taken out of them
+        return bool(misfit.sum() >= (squares - 1).sum())
+    # A strength is about half a squared z-score, and this one was studentised.
+    return bool(4 * clue(seen, MEAN).strength * squares.mean() >= (squares - 1).sum())
+
+
+def excess_shape(seen: Examination, without: np.ndarray | list[int]) -> tuple[float, float]:
+    """The residuals' skewness and kurtosis, less the model's."""
+    residuals = np.delete(seen.residuals.astype(float), without)
+    residuals = (residuals - residuals.mean()) / (residuals.std() + 1e-30)
+    third, fourth = seen.moments.mean(axis=1)
+    return (residuals**3).mean() - third, (residuals**4).mean() - fourth
 
 
 def _zeros_explain_spread(seen: Examination) -> bool:
     """Extra zeros with the odds α add ``α mean²`` to the variance, as a random factor of variance
     α does. That factor makes fewer zeros, so the α that the zeros imply tells the two apart."""
-    none = np.clip(seen.moments[0].astype(float), 1e-30, 1 - 1e-6)
+    none = np.clip(seen.zeros.astype(float), 1e-30, 1 - 1e-6)
     rate, mean = -np.log(none), seen.mean.astype(float)
     by_spread = (seen.sd**2 * (seen.residuals**2 - 1)).sum() / (mean**2).sum()
     room = (1 - none * (1 + rate)).sum()

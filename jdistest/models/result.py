@@ -59,7 +59,8 @@ class ModelCheck(TestResult):
         batch."""
         check = jax.device_get(self)
         if np.ndim(check.valid):
-            return [check[row].aspect for row in range(len(check))]
+            is_sound = (~check.rejects()).tolist()
+            return [None if no is True else check[row].aspect for row, no in enumerate(is_sound)]
         return next(iter(check._faults()), None)
 
     def _faults(self) -> list[str]:

@@ -10,7 +10,7 @@ from jdistest.core.results import N_NAMED
 from jdistest.kernels.views import OVERALL
 from jdistest.models import aspects
 from jdistest.models.examination import Examination
-from jdistest.models.faults import Clue, clue, outlying_rows
+from jdistest.models.faults import Clue, clue, excess_shape, outlying_rows
 from jdistest.regression.predictions import calibration_sentences
 from jdistest.regression.result import RegressionResult
 from jdistest.search.findings import range_text
@@ -172,27 +172,24 @@ def _times(ratio: float) -> str:
 
 
 def _of_shape(found: Clue, seen: Examination, words: Words) -> Fault:
-    other = "another family, or robust standard errors" if words.family else "another family"
-    if found.view.kind == aspects.SKEW:
-        side, skewness = "right" if found.sign > 0 else "left", (seen.residuals**3).mean()
+    skew, kurtosis = excess_shape(seen, [])
+    where = [
+        f"The residuals' excess skewness is {skew:.2g}, and their excess kurtosis {kurtosis:.2g}."
+    ]
+    advice = "another family" + ", or robust standard errors" * bool(words.family)
+    title = "the noise has another shape"
+    if found.view.kind == aspects.TAILS:
+        title = f"the noise has {'heavy' if kurtosis > 0 else 'light'} tails"
+    elif found.view.kind == aspects.SKEW:
+        title = f"the noise is skewed to the {'right' if found.sign > 0 else 'left'}"
         if found.sign > 0 and _may_take_logs(seen, words):
-            other = f"the logarithm of {words.response}, or a gamma GLM"
-        return Fault(
-            f"the noise leans to the {side}", [f"The residuals' skewness is {skewness:.2g}."], other
-        )
-    if found.view.kind == aspects.MIDDLE:
-        return Fault("the noise has another shape", [], other)
-    tails, where = "heavy" if found.sign > 0 else "light", []
-    if seen.shares[3] == 0:
-        where = [
-            f"The residuals' kurtosis is {(seen.residuals**4).mean():.2g}, and a normal's is 3."
-        ]
-    return Fault(f"the noise has {tails} tails", where, other)
+            advice = f"the logarithm of {words.response}, or a gamma GLM"
+    return Fault(title, where, advice)
 
 
 def _of_zeros(found: Clue, seen: Examination, words: Words) -> Fault:
     def counts(rows: np.ndarray | slice) -> str:
-        expected = seen.moments[0][rows].sum()
+        expected = seen.zeros[rows].sum()
         return f"{np.sum(seen.y[rows] == 0):,} zeros, where the model expects {_times(expected)}"
 
     if not found.view.columns:
@@ -201,7 +198,7 @@ def _of_zeros(found: Clue, seen: Examination, words: Words) -> Fault:
             return Fault("there are too many zeros", where, "a zero-inflated or hurdle model")
         return Fault("there are too few zeros", where, "a hurdle or zero-truncated model")
     (place,) = found.view.columns
-    name, excess = words.column(place).name, (seen.y == 0) - seen.moments[0]
+    name, excess = words.column(place).name, (seen.y == 0) - seen.zeros
     (text, rows), _ = _extremes(seen, words, place, excess)
     where = [f"Along {name}, {text} there are {counts(rows)}."]
     return Fault(f"the zeros change with {name}", where, f"a model of the zeros that has {name}")

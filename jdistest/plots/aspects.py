@@ -60,13 +60,16 @@ def _along(check: ModelCheck, seen: Examination, aspect: str, axis: Axes) -> Axe
     x, column = seen.x[:, place].astype(float), check.words.column(place)
     ids = stretches(x, column, int(np.clip(len(x) // ROWS_EACH, 2, MOST_BINS)))
     rows = np.bincount(ids)
-    reach, (none, variances) = _reach(len(rows)), seen.moments
+    reach, none, variances = _reach(len(rows)), seen.zeros, seen.moments[1] - 1
 
     def means(values: np.ndarray) -> np.ndarray:
         return np.bincount(ids, values) / rows
 
     if aspect == aspects.SPREAD:
-        label, dof = "standard deviation over the model's", 2 * rows / (means(variances) + 1e-9)
+        label, dof = (
+            "standard deviation over the model's",
+            2 * rows / np.maximum(means(variances), 1e-9),
+        )
         low, high = (np.sqrt(chi2.ppf(norm.cdf(z), dof) / dof) for z in (-reach, reach))
         curves = np.sqrt(means(seen.residuals**2)), 1, low, high
     elif aspect == aspects.ZEROS:

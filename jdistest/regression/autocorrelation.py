@@ -30,20 +30,18 @@ class Shown(NamedTuple):
         return self.by_table | self.by_unit
 
 
-def has_order(
-    time: Time, rises: Float[AnyArray, "rows-1"], residuals: Float[AnyArray, "rows"]
-) -> Bool[AnyArray, ""]:
-    """A table that is sorted by y has no order in time. If it is sorted within groups that are
-    not known, or but for a few rows, the residuals mostly step one way, as no stationary series
-    does."""
-    steps, others = xp.where(time.in_group, rises, 0), xp.sign(xp.diff(residuals))
-    count = abs(others).sum()
-    is_lopsided = abs(others.sum()) > xp.maximum(count / 2, PLAIN * xp.sqrt(count))
-    return (steps > 0).any() & (steps < 0).any() & ~is_lopsided
+def has_order(time: Time, rises: Float[AnyArray, "rows-1"]) -> Bool[AnyArray, ""]:
+    """A table that is sorted by y has no order in time. Sorted within groups that are not known,
+    y is a sawtooth: most of its steps go one way, and yet it gets nowhere."""
+    steps, signs = xp.where(time.in_group, rises, 0), xp.sign(rises)
+    count = abs(signs).sum()
+    is_lopsided = abs(signs.sum()) > xp.maximum(count / 2, PLAIN * xp.sqrt(count))
+    is_sawtooth = is_lopsided & (2 * abs(rises.sum()) < abs(rises).sum())
+    return (steps > 0).any() & (steps < 0).any() & ~is_sawtooth
 
 
 def shown(time: Time, design: Design, left: Leftover, rises: Float[AnyArray, "rows-1"]) -> Shown:
-    """``rises`` has the signs of y's steps down the table."""
+    """``rises`` has y's steps down the table."""
     residuals = left.residuals[: len(time.series.order)]
     lags = range(1, min(N_LAGS + 1, len(residuals)))
 
@@ -62,7 +60,7 @@ def shown(time: Time, design: Design, left: Leftover, rises: Float[AnyArray, "ro
         squares = xp.stack([(each**2).sum() for each in products]) + 1e-20
         return xp.maximum(sums[0] / xp.sqrt(squares[0]), sums.sum() / xp.sqrt(squares.sum()))
 
-    is_ordered = has_order(time, rises, residuals)
+    is_ordered = has_order(time, rises)
     none: AnyArray = np.array(-np.inf)
     table = only_if(is_ordered & ~time.is_known, lambda: z_score(time.series, residuals), none)
     has_units = is_ordered & time.units.exist

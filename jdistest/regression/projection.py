@@ -37,7 +37,7 @@ class Responses(NamedTuple):
     sd: AnyArray | None  # (..., n), what the residuals were divided by
     gain: AnyArray  # how much the link's scale moves a typical residual
     events: Events | None
-    rises: AnyArray  # (..., n - 1), the signs of y's steps down the table
+    rises: AnyArray  # (..., n - 1), y's steps down the table, in multiples of ``unit``
     is_whole: AnyArray
     valid: AnyArray
     noise_std: AnyArray | None = None  # in multiples of ``unit``, if it is known
@@ -139,7 +139,7 @@ def project(
         sd=sd,
         gain=gain,
         events=fit.events,
-        rises=xp.sign(xp.diff(stop_gradient(y))),
+        rises=xp.diff(stop_gradient(y / unit[..., None])),
         is_whole=(xp.floor(y) == y).all(axis=-1),
         valid=xp.broadcast_to(valid, unit.shape),
     )

@@ -210,7 +210,7 @@ KINDS = {
     ),
     "ZINB": lambda rng, eta, x: sm.ZeroInflatedNegativeBinomialP(
         counted(rng, eta + 1, 4) * kept(rng), x
-    ).fit(**QUIET),
+    ).fit(method="lbfgs", **QUIET),
     "hurdle": lambda rng, eta, x: HurdleCountModel(counted(rng, eta - 0.5), x).fit(**QUIET),
     "hurdle NB": lambda rng, eta, x: HurdleCountModel(counted(rng, eta, 4), x, dist="negbin").fit(
         **QUIET
