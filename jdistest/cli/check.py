@@ -87,5 +87,5 @@ def check(
         )
     except ValueError as error:
         raise ValueError(as_options(str(error))) from None
-    result = replace(result, words=result.words._replace(index=numbers))
+    result = replace(result, words=result.words._replace(rows=numbers))
     return Finding(result, "see each aspect with --plot check.png.", panels(result))

@@ -146,7 +146,7 @@ def _check_fitted(
         plan = Plan(aspects, searched, model.estimates, levels, most_draws(n_resamples, n))
         beside = model.beside_effects if analysis.groups is None else None
         seen = examine(_own(key), plan, noise, np.asarray(analysis.y, float), rows, beside)
-        shares = seen.shares
+        shares = np.asarray(seen.shares)
         pvalues = _adjusted(seen.pvalues, 1 - shares[0])
     if test is not None and MEAN in aspects:
         # A model of independent rows is wrong whether they trend or drift.
@@ -159,8 +159,8 @@ def _check_fitted(
     if test is None:
         return replace(check, error_ratio=ratio)
     drawn = test.n_drawn if seen is None or pvalues.argmin() == 0 else check.n_drawn
-    shown = {"statistic": test.statistic, "null_quantiles": test.null_quantiles, "n_drawn": drawn}
-    return replace(check, mean_test=test, error_ratio=ratio, **shown)
+    check = replace(check, statistic=test.statistic, null_quantiles=test.null_quantiles)
+    return replace(check, mean_test=test, error_ratio=ratio, n_drawn=drawn)
 
 
 def _test_mean(analysis: read.Analysis, n_resamples: int, key: jax.Array) -> RegressionResult:
@@ -217,17 +217,17 @@ def _check_given(
 
 @dispatch("plan", host=lambda _, __, y, *___: y.ndim == 1)
 def _each_given(key: jax.Array, given: Given, y: AnyArray, rows: Rows, plan: Plan) -> Examination:
-    is_shared = given.draws is not None and given.draws.ndim == 2
+    shared: Any = given.draws if np.ndim(given.draws) == 2 else None
 
     def one(item: tuple[AnyArray, Any, Any, Any]) -> Examination:
         y, draws, scores, mean = item
         if scores is None:
-            noise = drawn_noise(y, given.draws if is_shared else draws)
+            noise = drawn_noise(y, shared if draws is None else draws)
         else:
             noise = normal_noise(scores, mean, xp.ones_like(mean), None, len(y))
         return examine(key, plan, noise, y, rows)
 
-    items = y, None if is_shared else given.draws, given.scores, given.mean
+    items = y, given.draws if shared is None else None, given.scores, given.mean
     return map_batch(one, items, y.shape[:-1], 8 * y.shape[-1] * min(plan.n_resamples, 999))
 
 
@@ -238,7 +238,7 @@ def _own(key: jax.Array) -> jax.Array:
 def _words(model: str, y: Any, **more: Any) -> Words:
     index = getattr(y, "index", None)
     labels = Labels(np.asarray(index)) if hasattr(index, "equals") else None
-    return Words(model, str(getattr(y, "name", None) or "y"), index=labels, **more)
+    return Words(model, str(getattr(y, "name", None) or "y"), rows=labels, **more)
 
 
 def _result(

@@ -14,6 +14,7 @@ from jdistest.kernels.views import View
 from jdistest.models.aspects import (
     ASPECT_OF,
     ASPECTS,
+    DEPENDENCE,
     MEAN,
     OUTLIERS,
     SPREAD,
@@ -28,6 +29,7 @@ from jdistest.models.noise import Noise
 from jdistest.regression.autocorrelation import has_order
 from jdistest.regression.inputs import date_index, read_x
 from jdistest.regression.rows import Time, cluster_ids, read_rows
+from jdistest.search.scale import NEVER
 from jdistest.search.simulated import Ranked
 
 NARROW, WIDE = 4, 8  # trends along a column: for the spread; for a mean, or for many levels
@@ -67,6 +69,12 @@ class Examination(PyTree):
     @property
     def mean(self) -> Float[AnyArray, "rows"]:
         return self.x[..., -1]
+
+    @property
+    def is_sorted(self) -> bool:
+        """Whether the rows are sorted by y, and so have no order in which to be dependent."""
+        is_own = np.array([ASPECT_OF[view.kind] == DEPENDENCE for view in self.views])
+        return bool(is_own.any() and self.ranked.strengths[is_own].max() < NEVER / 2)
 
 
 def read_covariates(y: Any, x: Any, time: Any, groups: Any) -> tuple[Rows, tuple[Column, ...]]:

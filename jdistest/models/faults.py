@@ -37,14 +37,14 @@ class Clue(NamedTuple):
 def clue(seen: Examination, aspect: str) -> Clue:
     """The plainest kind of view that is significant: an overall change also makes trends, groups
     make neighbours alike, and skew or tails change the middle too."""
-    pvalues, strengths = seen.ranked.by_view, seen.ranked.strengths
+    pvalues, strengths = seen.ranked.by_view, np.asarray(seen.ranked.strengths)
     own = [place for place, view in enumerate(seen.views) if ASPECT_OF[view.kind] == aspect]
     plain = [k for k in own if seen.views[k] == View(aspect) or seen.views[k].kind in PLAIN]
     plain = [k for k in plain if rejects(pvalues[k], LEVEL)]
     # The model's mean stands in for a covariate only if it shows the fault more plainly.
     is_mean = np.array([view.columns == (seen.x.shape[1] - 1,) for view in seen.views])
     place = max(plain or own, key=lambda k: strengths[k] - is_mean[k] * (1 + abs(strengths[k]) / 5))
-    return Clue(seen.views[place], seen.ranked.signs[place], strengths[own].max())
+    return Clue(seen.views[place], float(seen.ranked.signs[place]), strengths[own].max())
 
 
 def outlying_rows(seen: Examination) -> np.ndarray:

@@ -20,6 +20,7 @@ from jdistest.regression.projection import null_space
 LEAST_SQUARES = ("OLS", "WLS")
 WITH_FAMILY = ("GLM", "GEE", "GLMGam")
 BINARY = ("Logit", "Probit")
+OF_COUNTS = ("Poisson", "NegativeBinomial", "NegativeBinomialP")
 SCORED = ("GLM", "Poisson", *BINARY)  # whose estimating equations are Fisher scoring's
 COUNTING = ("Binomial", "Poisson", "NegativeBinomial")  # families
 LEAST_MEAN = 1e-15  # statsmodels' variances stop just below it
@@ -28,7 +29,7 @@ LEAST_MEAN = 1e-15  # statsmodels' variances stop just below it
 def read_fit(fitted: Any, kind: str, weights: np.ndarray, rows: np.ndarray) -> Model:
     """``rows`` lists those that count, and ``weights`` are their precisions."""
     retvals = getattr(fitted, "mle_retvals", None) or {}
-    has_converged = np.all(retvals.get("converged", getattr(fitted, "converged", True)))
+    has_converged = bool(np.all(retvals.get("converged", getattr(fitted, "converged", True))))
     if kind in OTHERS:
         if not has_converged:
             raise _not_converged(kind)
@@ -216,5 +217,4 @@ OTHERS: dict[str, Callable[[Any], Model]] = {
     "OrderedModel": _of_ordinal,
     "MNLogit": _of_nominal,
 }
-KINDS = (*LEAST_SQUARES, *WITH_FAMILY, *BINARY, "Poisson", "NegativeBinomial", "NegativeBinomialP")
-KINDS += tuple(OTHERS)
+KINDS = (*LEAST_SQUARES, *WITH_FAMILY, *BINARY, *OF_COUNTS, *OTHERS)

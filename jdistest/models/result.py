@@ -94,6 +94,8 @@ class ModelCheck(TestResult):
         pvalues = self.aspect_pvalues
         for aspect in dict.fromkeys([*order, *sorted(pvalues, key=lambda each: pvalues[each])]):
             title = self._fault(aspect).title if rejects(pvalues[aspect], LEVEL) else ""
+            if aspect == DEPENDENCE and self.seen is not None and self.seen.is_sorted:
+                title = f"not tested, as the rows are sorted by {self.words.response}"
             lines.append(f"  {aspect:<11} p = {pvalues[aspect]:<8.2g} {title}".rstrip())
         lines += [line for fault in leading for line in fault.where]
         lines += [*self._doubts(order), *self._consequences(), *advice, *self.words.notes]
@@ -129,8 +131,8 @@ class ModelCheck(TestResult):
                 + "."
             )
         if self.error_ratio is not None:
-            off = max(ratio := float(self.error_ratio), 1 / ratio)
-            size = "small" if ratio > 1 else "large"
+            off = max(float(self.error_ratio), 1 / float(self.error_ratio))
+            size = "small" if self.error_ratio > 1 else "large"
             lines.append(
                 f"The standard errors are too {size}, by a factor of up to {off:.2g}."
                 if off >= 1.15

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from jdistest.core.execution import AnyArray
 from jdistest.core.results import LEVEL, rejects
 from jdistest.models.aspects import GROUPS, LISTED, SERIES
 from jdistest.models.counts import Likelihood
@@ -12,7 +13,7 @@ from jdistest.models.model import Model
 OTHER_EQUATIONS = ("zero-inflated", "hurdle", "ordinal", "multinomial")
 
 
-def error_ratio(model: Model, seen: Examination, is_robust: bool) -> float | None:
+def error_ratio(model: Model, seen: Examination, is_robust: bool) -> np.ndarray | None:
     """The true standard error over the stated one, for the slope that is furthest off. The
     sandwich allows for whatever dependence was found."""
     if model.family in OTHER_EQUATIONS:
@@ -42,10 +43,10 @@ def error_ratio(model: Model, seen: Examination, is_robust: bool) -> float | Non
         variances.append(_long_run(terms[rows.listed[:n]]))
     ratios = np.sqrt(np.max(variances[1:] or variances, axis=0) / np.maximum(stated, 1e-300))
     ratios = ratios[ratios > 1e-3]  # a row that is fitted exactly shows no noise
-    return float(ratios[abs(np.log(ratios)).argmax()]) if len(ratios) else None
+    return np.array(ratios[abs(np.log(ratios)).argmax()]) if len(ratios) else None
 
 
-def _totals(terms: np.ndarray, ids: np.ndarray) -> np.ndarray:
+def _totals(terms: np.ndarray, ids: AnyArray) -> np.ndarray:
     return np.column_stack([np.bincount(ids, each) for each in terms.T])
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jdistest.core.data import Labels
+from jdistest.core.execution import AnyArray
 from jdistest.core.points import Column
 from jdistest.core.results import N_NAMED
 from jdistest.kernels.views import OVERALL
@@ -29,16 +30,16 @@ class Words(NamedTuple):
     response: str
     family: str = ""  # of a fitted model
     columns: tuple[Column, ...] = ()
-    index: Labels | None = None
+    rows: Labels | None = None
     notes: tuple[str, ...] = ()
 
     def column(self, place: int) -> Column:
         return (*self.columns, Column("the fitted value"))[place]
 
     def row(self, place: int) -> str:
-        label = place if self.index is None else self.index.values[place]
+        label: Any = place if self.rows is None else self.rows.values[place]
         is_date = isinstance(label, np.datetime64)
-        return str(np.datetime_as_string(label, "auto")) if is_date else str(label)
+        return str(np.datetime_as_string(label, "auto") if is_date else label)
 
 
 class Fault(NamedTuple):
@@ -47,7 +48,7 @@ class Fault(NamedTuple):
     advice: str  # what follows "Try"
 
 
-def stretches(x: np.ndarray, column: Column, count: int = N_STRETCHES) -> np.ndarray:
+def stretches(x: AnyArray, column: Column, count: int = N_STRETCHES) -> np.ndarray:
     """Each row's level, or its stretch among about ``count`` equally full ones."""
     values, places = np.unique(x, return_inverse=True)
     if column.levels or len(values) <= count:
@@ -57,10 +58,10 @@ def stretches(x: np.ndarray, column: Column, count: int = N_STRETCHES) -> np.nda
 
 
 def _extremes(
-    seen: Examination, words: Words, place: int, terms: np.ndarray
+    seen: Examination, words: Words, place: int, terms: AnyArray
 ) -> list[tuple[str, np.ndarray]]:
     """Where along a column the terms are most clearly high and then low, with those rows."""
-    x, column = seen.x[:, place].astype(float), words.column(place)
+    x, column = np.asarray(seen.x[:, place], float), words.column(place)
     ids = stretches(x, column)
     scores = np.bincount(ids, terms - terms.mean()) / np.sqrt(np.bincount(ids))
 
@@ -157,17 +158,19 @@ def _of_spread(found: Clue, seen: Examination, words: Words) -> Fault:
         advice = f"a multinomial model, since the effect of {name} differs between thresholds"
     elif words.family:
         advice = "robust standard errors, or weights"
-    if _may_take_logs(seen, words) and np.corrcoef(seen.mean, abs(seen.residuals))[0, 1] > 0.1:
+    is_high = seen.mean > np.median(seen.mean)
+    rises = is_high.any() and squares[is_high].mean() > 1.5 * squares[~is_high].mean()
+    if rises and _may_take_logs(seen, words):
         advice = f"the logarithm of {y} or a gamma GLM, or else {advice}"
     where = [f"Along {name}, the standard deviation of {y} is {high}, and {low}."]
     return Fault(f"the spread changes with {name}", where, advice)
 
 
 def _may_take_logs(seen: Examination, words: Words) -> bool:
-    return words.family in ("Gaussian", "mixed") and seen.y.min() > 0 and np.ptp(seen.mean) > 0
+    return words.family in ("Gaussian", "mixed") and bool(seen.y.min() > 0)
 
 
-def _times(ratio: float) -> str:
+def _times(ratio: AnyArray) -> str:
     return f"{ratio:,.0f}" if ratio >= 10 else f"{ratio:.{2 + (0.9 < ratio < 1.15)}g}"
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy.stats import chi2, norm
 
+from jdistest.core.execution import AnyArray
 from jdistest.core.results import LEVEL, N_NAMED
 from jdistest.models import aspects
 from jdistest.models.examination import Examination
@@ -27,10 +28,11 @@ def aspect_panels(check: ModelCheck) -> list[Callable[[Axes], Any]]:
     """All but that of a fitted mean, which has panels of its own."""
     check = jax.device_get(check)
     draw = {aspects.SHAPE: _shape, aspects.OUTLIERS: _outliers, aspects.DEPENDENCE: _dependence}
-    shown = [
-        each for each in check.aspect_pvalues if each != aspects.MEAN or check.mean_test is None
-    ]
-    shown = shown * (check.seen is not None)
+    if check.seen is None:
+        return []
+    left_out = [aspects.MEAN] * (check.mean_test is not None)
+    left_out += [aspects.DEPENDENCE] * check.seen.is_sorted
+    shown = [each for each in check.aspect_pvalues if each not in left_out]
     return [partial(draw.get(each, _along), check, check.seen, each) for each in shown]
 
 
@@ -62,9 +64,10 @@ def _along(check: ModelCheck, seen: Examination, aspect: str, axis: Axes) -> Axe
     rows = np.bincount(ids)
     reach, none, variances = _reach(len(rows)), seen.zeros, seen.moments[1] - 1
 
-    def means(values: np.ndarray) -> np.ndarray:
+    def means(values: AnyArray) -> np.ndarray:
         return np.bincount(ids, values) / rows
 
+    curves: tuple[Any, ...]
     if aspect == aspects.SPREAD:
         label, dof = (
             "standard deviation over the model's",
@@ -107,7 +110,7 @@ def _shape(check: ModelCheck, seen: Examination, aspect: str, axis: Axes) -> Axe
 
 
 def _outliers(check: ModelCheck, seen: Examination, aspect: str, axis: Axes) -> Axes:
-    scores, limit = np.sign(seen.residuals) * np.sqrt(seen.surprise), np.sqrt(seen.limit)
+    scores, limit = np.sign(seen.residuals) * np.sqrt(seen.surprise), float(seen.limit) ** 0.5
     _prepared(check, aspect, axis, "the fitted value", "each row's normal score")
     axis.axhspan(-limit, limit, linewidth=0, **BAND)
     shown = np.union1d(

@@ -135,7 +135,8 @@ def profile(
     axis.plot(places, fit, style, color=MODEL, label="fitted departure", **pen)
     # On a link's scale, one row that the model all but rules out lies hugely far off.
     reach = 4 * max(np.median(band), np.quantile(abs(residuals), 0.75), np.quantile(abs(fit), 0.9))
-    axis.set_ylim(np.clip(axis.get_ylim(), -reach, reach) if reach else None)
+    if reach:
+        axis.set_ylim(*np.clip(axis.get_ylim(), -reach, reach))
     return legend(axis)
 
 

@@ -67,6 +67,10 @@ def workloads(scale: Scale) -> Iterator[Workload]:
     def logistic(y: jax.Array) -> jax.Array:
         return test(x, y > 0, null=jd.GLM("binomial"))
 
+    def checked(key: jax.Array, y: jax.Array) -> jax.Array:
+        draws = jax.random.normal(key, (RESAMPLES, n))
+        return jd.check_model(jd.Simulations(draws), y=y, x=x, key=0).pvalue
+
     many = lazy("normal", flipped, n)
     designs = lazy("random", fresh, n), lazy("normal", fresh, n)
     table = lazy("random", rows, 5), lazy("normal", rows)
@@ -93,6 +97,8 @@ def workloads(scale: Scale) -> Iterator[Workload]:
         obvious = partial(_obvious_bootstrap, x) if name == "default" else None
         work = arguments[0].shape[0]
         yield Workload(f"regression_test, {name}", run, arguments, work, None, obvious, budget)
+    run = partial(checked, jax.random.key(0))
+    yield Workload("check_model, simulations", run, designs[1:], fresh, budget=Budget(8, 400))
 
 
 def _obvious_bootstrap(x: np.ndarray, y: jax.Array) -> jax.Array:
