@@ -19,7 +19,7 @@ from jdistest.core.execution import (
     xp,
 )
 from jdistest.core.loops import map_blocks, only_if
-from jdistest.core.numerics import pad
+from jdistest.core.numerics import as_float, pad
 from jdistest.core.sequential import resample, rows_of
 from jdistest.kernels.builder import smooth_views
 from jdistest.kernels.views import Family, View, Views
@@ -159,8 +159,7 @@ def build(
     """``width`` is the number of trends along each column."""
     n, size = len(layout.coordinates), len(noise.observed.values)
     position, score = xp.split(layout.coordinates, 2, axis=1)
-    along, trends = smooth_views(position, score, is_factor, width)
-    along = _slope_and_bend(along, is_factor)
+    along, trends = _trends(position, score, is_factor, width)
     d = len(is_factor) - 1
     pairs = list(combinations(range(d if MEAN in aspects and d <= MOST_PAIRED else 0), 2))
     first, second = np.array(pairs, int).reshape(-1, 2).T
@@ -190,32 +189,36 @@ def build(
         else:
             add(*_of_dependence(share, layout))
 
-    time, has_groups = layout.time, layout.groups is not None
+    time = layout.time
     dependence = Dependence(
         Series(pad(time.series.order, size, value=size - 1), pad(time.series.times, size)),
         pad(time.units.order, size, value=size - 1),
         time.series.length < n,
         xp.stack([time.series.length.astype(float), float(n)]),
-        pad(layout.groups, size) if has_groups else None,
-        pad(layout.effects, size).T if has_groups else None,
+        None if layout.groups is None else pad(layout.groups, size),
+        None if layout.effects is None else pad(layout.effects, size).T,
     )
-    trends = pad(trends.swapaxes(1, 2).reshape(-1, n), size)
     is_row = pad(np.ones(n), size)
-    sums = Sums(aspects, is_row, noise.moments, trends, pad(products, size), dependence)
+    sums = Sums(aspects, is_row, noise.moments, pad(trends, size), pad(products, size), dependence)
     listed = tuple(view for views, _ in parts for view in views)
     return Views(tuple(family for _, family in parts), listed), sums
 
 
-def _slope_and_bend(path: Family, is_factor: tuple[bool, ...]) -> Family:
+def _trends(
+    position: AnyArray, score: AnyArray, is_factor: tuple[bool, ...], width: int
+) -> tuple[Family, Float[AnyArray, "directions rows"]]:
     """A column's slope and its square are each looked at alone, and then all its trends together.
     The model's mean, which is last, gets half a column's share."""
-    count, width = path.eigenvalues.shape
-    weights = (
-        np.vstack([np.eye(width)[:2], np.ones(width)])[None] * xp.sign(path.eigenvalues)[:, None]
-    )
+    count, step = len(is_factor), max(block_cells() // len(score), 1)
+    kept, trends = [], []
+    for part in (slice(start, start + step) for start in range(0, count, step)):
+        path, own = smooth_views(position[:, part], score[:, part], is_factor[part], width)
+        kept.append(xp.sign(path.eigenvalues))
+        trends.append(as_float(own).swapaxes(1, 2).reshape(-1, len(score)))
+    weights = np.vstack([np.eye(width)[:2], np.ones(width)])[None] * xp.vstack(kept)[:, None]
     shares = np.where(np.array(is_factor)[:, None], [0.1, 0.1, 0.8], [0.45, 0.43, 0.12])
-    shares *= np.append(np.ones(count - 1), 0.5)[:, None]
-    return Family(path.eigenvalues, weights, shares, np.ones((count, 3), np.int32))
+    shares[-1] /= 2
+    return Family(weights[:, -1], weights, shares, np.ones((count, 3), np.int32)), xp.vstack(trends)
 
 
 def _of_dependence(share: AnyArray, layout: Layout) -> tuple[list[View], list[AnyArray | float]]:
@@ -226,7 +229,7 @@ def _of_dependence(share: AnyArray, layout: Layout) -> tuple[list[View], list[An
     ]
     if layout.effects is not None:
         views += [View(GROUPS), *(View(GROUPS, (k,)) for k in range(len(layout.effects) - 1))]
-        level, *slopes = xp.where(abs(layout.effects).max(axis=1) > 1e-6, 3.0, 0.0)
+        level, *slopes = xp.where(xp.abs(layout.effects).max(axis=1) > 1e-6, 3.0, 0.0)
         parts += [level, *(each / len(slopes) for each in slopes)]
     return views, [share * each / (sum(parts) + 1e-20) for each in parts]
 
@@ -250,7 +253,7 @@ def _of_each(sums: Sums, stacked: Residuals) -> Float[AnyArray, "data_sets sums"
 
 def _cells(sums: Sums) -> int:
     """Several data sets share each pass over the trends, however many rows there are."""
-    return min(4 * len(sums.is_row), block_cells() // 8)
+    return min(4 * len(sums.is_row), block_cells() // 4)
 
 
 def _ranked(views: Views, sums: Float[AnyArray, "1+draws sums"]) -> Ranked:

@@ -217,7 +217,7 @@ def _check_given(
 
 @dispatch("plan", host=lambda _, __, y, *___: y.ndim == 1)
 def _each_given(key: jax.Array, given: Given, y: AnyArray, rows: Rows, plan: Plan) -> Examination:
-    shared: Any = given.draws if np.ndim(given.draws) == 2 else None
+    shared: Any = given.draws if given.draws is not None and given.draws.ndim == 2 else None
 
     def one(item: tuple[AnyArray, Any, Any, Any]) -> Examination:
         y, draws, scores, mean = item

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int, UInt32
 
 from jdistest.core.execution import AnyArray, PyTree, bucket, matmul, xp
-from jdistest.core.numerics import lookup, pad
+from jdistest.core.numerics import as_float, float_dtype, lookup, pad
 from jdistest.core.samplers import random_words
 from jdistest.core.threads import MAX_THREADS, map_threads, n_cores
 from jdistest.models.noise import Noise, Residuals, moments_of
@@ -17,6 +17,7 @@ from jdistest.regression.projection import null_space
 
 MOST_ATOMS = 128  # a wider distribution is tabulated at spaced counts
 MOST_TABLES = 4096  # more rows draw from the table of a row like them
+PIECE = 512  # rows, whose tables stay in cache
 STEP = 1e-4  # of a parameter, for its score
 
 
@@ -68,10 +69,17 @@ class Table(PyTree):
 
 
 def tabulated(model: Likelihood) -> Tabulated:
-    pieces = [slice(k, k + MOST_TABLES) for k in range(0, len(model.counts), MOST_TABLES)]
-    threads = min(n_cores(), MAX_THREADS)
-    parts = map_threads(lambda rows: _tables(model, rows)[0], pieces, threads)
-    return Tabulated(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
+    n = len(model.counts)
+    first = _tables(model, slice(1))[0]
+    found = Tabulated(*(np.empty((*each.shape[:-1], n), each.dtype) for each in first))
+
+    def fill(start: int) -> None:
+        rows = slice(start, start + PIECE)
+        for whole, part in zip(found, _tables(model, rows)[0], strict=True):
+            whole[..., rows] = part
+
+    map_threads(fill, range(0, n, PIECE), min(n_cores(), MAX_THREADS))
+    return found
 
 
 def counted_noise(model: Likelihood, departure: np.ndarray, size: int) -> Noise:
@@ -87,7 +95,7 @@ def counted_noise(model: Likelihood, departure: np.ndarray, size: int) -> Noise:
         _, chances, entries = _tables(model, middles)
     own, *others = model.designs
     design = np.column_stack([departure, *([] if own is None else own.T * seen.precision)])
-    basis = null_space(design, 0.0)[0].basis
+    basis = as_float(null_space(design, 0.0)[0].basis)
 
     count = min(size, MOST_TABLES) + 1
     bounds = np.minimum(np.cumsum(chances.T, axis=1) * 2.0**32, 2**32 - 1).astype(np.uint32)
@@ -98,7 +106,7 @@ def counted_noise(model: Likelihood, departure: np.ndarray, size: int) -> Noise:
         pad(pad(basis, size, axis=0), bucket(basis.shape[1], smallest=4)),
         tuple(pad(null_space(d, 0.0)[0].basis, size, axis=0) for d in others if d is not None),
     )
-    observed = source.refitted([*pad(seen.entries, size)], pad(model.counts == 0, size))
+    observed = source.refitted([*pad(as_float(seen.entries), size)], pad(model.counts == 0, size))
     moments, leverage = pad(seen.moments, size), (basis**2).sum(axis=1)
     return Noise(observed, source, moments, seen.mean, seen.sd, seen.cdf, leverage)
 
@@ -147,7 +155,7 @@ def _tables(
         sd=np.sqrt((chances * centred(counts) ** 2).sum(axis=0) + 1e-30),
         slope=(chances * first * counts).sum(axis=0),
         precision=precision,
-        moments=moments_of(values, counts == 0, chances),
+        moments=np.asarray(moments_of(values, counts == 0, chances), float_dtype()),
         cdf=np.stack([below[nearest] - chances[nearest], below[nearest]]),
         entries=entries[:, -1],
     )

@@ -97,7 +97,7 @@ def examine(
     noise: Noise,
     y: Float[AnyArray, "rows"],
     rows: Rows,
-    beside_effects: Callable[[np.ndarray], np.ndarray] | None = None,
+    beside_effects: Callable[[Any], np.ndarray] | None = None,
 ) -> Examination:
     """``beside_effects`` takes from columns what a mixed model's random effects span."""
     n, is_factor = len(y), (*map(bool, plan.levels), False)

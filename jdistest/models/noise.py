@@ -60,9 +60,9 @@ def features(values: AnyArray, is_zero: AnyArray) -> Float[AnyArray, "features .
 def moments_of(
     values: Float[AnyArray, "atoms *rows"], is_zero: AnyArray, chances: AnyArray
 ) -> Float[AnyArray, "features 3 *rows"]:
-    found = features(values, is_zero)
-    weights = chances, chances * values, chances * values**2
-    return xp.stack([(found * each[None]).sum(axis=1) for each in weights], axis=1)
+    weights = xp.stack([chances, chances * values, chances * values**2])
+    found = xp.moveaxis(features(values, is_zero), (0, 1), (-2, -1))
+    return xp.moveaxis(matmul(found, xp.moveaxis(weights, (0, 1), (-1, -2))), (-2, -1), (0, 1))
 
 
 class Normal(PyTree):

@@ -1,6 +1,6 @@
 """Each fault in the user's names: what it is, where it lies, and what to try."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 

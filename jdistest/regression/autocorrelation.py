@@ -36,7 +36,7 @@ def has_order(time: Time, rises: Float[AnyArray, "rows-1"]) -> Bool[AnyArray, ""
     steps, signs = xp.where(time.in_group, rises, 0), xp.sign(rises)
     count = abs(signs).sum()
     is_lopsided = abs(signs.sum()) > xp.maximum(count / 2, PLAIN * xp.sqrt(count))
-    is_sawtooth = is_lopsided & (2 * abs(rises.sum()) < abs(rises).sum())
+    is_sawtooth = is_lopsided & (2 * abs(rises.sum()) < xp.abs(rises).sum())
     return (steps > 0).any() & (steps < 0).any() & ~is_sawtooth
 
 
