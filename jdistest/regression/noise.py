@@ -70,17 +70,19 @@ def noise_of(
     else:
         few, own, smooth = 0 * space.dof, _of_clusters(residuals, space.basis, clusters), 0 * below
     share_signs = clusters is None and design.directions.groups is not None
-    fixed: AnyArray = np.zeros((design.views.width, 1))
+    # A row counts in the pool as it does in a typical score.
+    weights = space.gain**2 * (design.n / space.dof / (space.gain**2).sum())
+    fixed, in_pool = np.zeros((design.views.width, 1)), np.zeros(())
     if share_signs and events is not None:
         thinned, below, above = _thinned(design, own, below, above)
         # Resamples keep what thinning changes, so that one with no events ties with such data.
-        own, fixed = thinned, design.directions.scores(own - thinned)[: len(fixed), None]
+        own, change = thinned, own - thinned
+        fixed = design.directions.scores(change)[: len(fixed), None]
+        in_pool = matmul(weights, change**2)
     squares = own**2 + few * (smooth - xp.where(smooth > 0, own**2, 0))
     sizes = xp.copysign(xp.sqrt(squares), own)
     terms, null_terms = design.directions.terms(sizes, design.views.width, clusters)
 
-    # A row counts in the pool as it does in a typical score.
-    weights = space.gain**2 * (design.n / space.dof / (space.gain**2).sum())
     # The noise's skew is read about its own centre, or a constant departure would pass for skew.
     gain = xp.abs(space.gain)
     precision = xp.where(smooth > 0, gain / (smooth + 1e-20), 0) if clusters is None else gain
@@ -101,7 +103,7 @@ def noise_of(
     own_share = (1 - POOLED_SHARE) * (1 - few)
     if events is not None:
         own_share *= xp.where(events.lowest[0] == 0, 1 - COUNTS_SHARE, 1.0)
-    pool = Pool(1 - own_share, least_variance, squares, weighted)
+    pool = Pool(1 - own_share, least_variance, squares, weighted, in_pool)
     multipliers = Multipliers(chance, xp.where(squares > 0, jump, 0), blur)
     own_terms, pooled = terms * observed[None], matmul(weights, residuals**2)
     own_variances = (own_terms**2).sum(axis=1, keepdims=True) + fixed**2

@@ -42,6 +42,7 @@ class Pool(PyTree):
     least: Float[AnyArray, ""]  # what the variance is known to be at least
     squares: Float[AnyArray, "units"]  # each unit's part in the sum of squares
     weighted: Float[AnyArray, "units"]  # and in the variance, if no fit took any of it
+    fixed: Float[AnyArray, ""]  # the part in it of what every resample keeps
 
     def blend(self, own: Float[AnyArray, "directions n"], pooled: AnyArray) -> AnyArray:
         pooled = xp.maximum(pooled, self.least)[None]
@@ -65,7 +66,7 @@ class Signs(PyTree):
         # The directions are orthogonal to the null model, so its refit changes only the variance.
         fitted = (matmul(self.null_terms, values) ** 2).sum(axis=0)
         total, weighted = matmul(xp.stack([self.pool.squares, self.pool.weighted]), values**2)
-        pooled = weighted * xp.maximum(1 - fitted / (total + 1e-20), 1e-4)
+        pooled = weighted * xp.maximum(1 - fitted / (total + 1e-20), 1e-4) + self.pool.fixed
         variances = self.pool.blend(matmul(self.terms**2, values**2) + self.fixed**2, pooled)
         return Scores((matmul(self.terms, values) + self.fixed) * jax.lax.rsqrt(variances))
 
