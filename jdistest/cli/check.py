@@ -58,13 +58,15 @@ def check(
     if trials and family != "binomial":
         raise ValueError("--trials needs --family binomial.")
     is_event = family == "binomial" and not trials  # and so may be two labels
+    names = [name for name in (*x, y, offset, trials, time, groups) if name]
+    text = [groups] if groups and groups not in (*x, time) else []
     rows = run.inputs.columns(
         file,
-        [name for name in (*x, y, offset, trials, time, groups) if name],
+        names,
         numeric=[name for name in (offset, trials, None if is_event else y) if name],
-        text=[groups] if groups and groups not in (*x, time) else [],
+        text=text,
     )
-    numbers = Labels(run.inputs.row_numbers)
+    numbers = Labels(run.inputs.row_numbers(file, names, text))
     response = response_for(run, rows[y] / rows[trials] if trials else rows[y], family)
     model: Any
     if simulations:

@@ -165,6 +165,26 @@ class Inputs:
             )
         return False  # it is read as labels, which reports any fault
 
+    def row_numbers(self, path: Path, names: Sequence[str], text: Collection[str]) -> np.ndarray:
+        """Of the rows that have a value in each of these columns."""
+        with self._open(path, names) as table:
+            read = ((table.labels if name in text else table.values)(name) for name in names)
+            are_there = (each.is_not_null() for each in read)
+            return table.row_numbers().to_frame().filter(*are_there).to_series().to_numpy()
+
+    def draws(self, path: Path, n: int) -> np.ndarray:
+        """``(draws, n)``, from a column for each. One that numbers the rows is none."""
+        with self._open(path, [], sheet=None, no_totals=True) as table:
+            if len(table.rows) != n:
+                raise ValueError(
+                    f"it has {len(table.rows):,} rows below its header, but the data have {n:,} "
+                    "complete ones; give each draw a column with a name."
+                )
+            columns = [table.numbers(name) for name in table.names if name]
+            if any(each.has_nulls() for each in columns):
+                raise ValueError(f"draws are missing: {table.gaps(columns)[:200]}.")
+        return np.array([each.to_numpy() for each in columns if not _counts_up(each)])
+
     def distributions(self, source: str, column: str) -> dict[str, Any]:
         """Named distributions from a SciPy call such as ``poisson(0.6)``, or from a table.
 
@@ -239,6 +259,10 @@ class Inputs:
             if twins := near_twins(column):
                 self.notes.append(f"{column.name!r} has both {twins}; they count as two labels.")
         return rows
+
+
+def _counts_up(column: pl.Series) -> bool:
+    return column[0] in (0, 1) and (column.diff()[1:] == 1).all()
 
 
 def _spool(path: Path) -> IO[bytes]:

@@ -105,7 +105,7 @@ def examine(
     coordinates, effects = positions_and_scores(x, is_factor), None
     if rows.groups is not None:
         is_sloped = np.array([level <= 2 for level in plan.levels], float)[:, None]
-        effects = _effects(coordinates.T[len(is_factor) : -1] * is_sloped, rows.groups)
+        effects = _effects(rows.x.T * is_sloped, rows.groups)
         effects = effects if beside_effects is None else beside_effects(effects)
     layout = Layout(coordinates, rows.time, has_order(rows.time, xp.diff(y)), rows.groups, effects)
 
@@ -139,9 +139,11 @@ def examine(
     )
 
 
-def _effects(scores: Float[AnyArray, "covariates rows"], groups: AnyArray) -> AnyArray:
+def _effects(x: Float[AnyArray, "covariates rows"], groups: AnyArray) -> AnyArray:
     """A level, and each covariate less its group's mean."""
-    effects = xp.vstack([np.ones(len(groups)), scores.astype(float)]).T
+    x = x - x.mean(axis=1, keepdims=True)
+    x = x / xp.maximum(xp.abs(x).max(axis=1, keepdims=True), 1e-30)
+    effects = xp.vstack([np.ones(len(groups)), x]).T
     totals = xp.take(segment_sum(effects, groups, len(groups)), groups, 0)
     return (effects - totals / totals[:, :1] * np.sign(np.arange(float(len(effects.T))))[None]).T
 

@@ -69,7 +69,9 @@ def leading_faults(
     if OUTLIERS in left and len(rows) <= N_NAMED:
         if misfit is not None and misfit[rows].sum() > misfit.sum() / 2:
             left -= {MEAN}
-        skew, kurtosis = excess_shape(seen, rows)
+        skew, kurtosis = excess_shape(
+            seen, np.argsort(-seen.surprise)[: len(rows) + 1]
+        )  # one may be masked
         if len(seen.y) * (skew**2 / 6 + kurtosis**2 / 24) < RARE_SHAPE:
             left -= {SHAPE}
     if {SPREAD, ZEROS} <= left:

@@ -6,11 +6,11 @@ import jax
 import numpy as np
 
 from jdistest.core.execution import AnyArray, primitive, static
-from jdistest.core.results import LEVEL, TestResult, hidden, rejects
+from jdistest.core.results import LEVEL, N_NAMED, TestResult, hidden, rejects
 from jdistest.models import wording
-from jdistest.models.aspects import ASPECTS, DEPENDENCE, MEAN, SPREAD
+from jdistest.models.aspects import ASPECTS, DEPENDENCE, MEAN, OUTLIERS, SPREAD
 from jdistest.models.examination import Examination
-from jdistest.models.faults import leading_faults
+from jdistest.models.faults import leading_faults, outlying_rows
 from jdistest.models.wording import Fault, Words
 from jdistest.regression.predictions import calibration_slope
 from jdistest.regression.result import RegressionResult
@@ -98,6 +98,9 @@ class ModelCheck(TestResult):
                 title = f"not tested, as the rows are sorted by {self.words.response}"
             lines.append(f"  {aspect:<11} p = {pvalues[aspect]:<8.2g} {title}".rstrip())
         lines += [line for fault in leading for line in fault.where]
+        has_outliers = OUTLIERS not in order and rejects(pvalues.get(OUTLIERS, 1), LEVEL)
+        if has_outliers and self.seen is not None and len(outlying_rows(self.seen)) <= N_NAMED:
+            lines += self._fault(OUTLIERS).where
         lines += [*self._doubts(order), *self._consequences(), *advice, *self.words.notes]
         numbers = f"{self.pvalue_text()} ({self.calibration}, {int(self.n_drawn or 0):,} resamples)"
         return "\n".join([*lines, f"{self.method}: {numbers}."])

@@ -83,12 +83,12 @@ def of_mean_test(result: RegressionResult, words: Words, misfit: np.ndarray) -> 
     if (share := misfit[row] / misfit.sum()) > 1 / 3:
         where.insert(0, f"Row {words.row(row)} alone gives {min(share, 1):.0%} of the evidence.")
         return Fault("its mean is wrong near one row", [where[0], where[-1]], WITHOUT_ROWS)
-    terms = [
-        _term([result.names.column(k) for k in each], each[0] == len(result.covariates))
-        for each in places
-    ]
-    terms = ["seasonal terms"] if result.findings.period else terms
-    return Fault("its mean is wrong", where, " and ".join(terms[:2]) or _term([], False))
+    first = next(iter(places), ())
+    term = _term([*map(result.names.column, first)], first == (len(result.covariates),))
+    term += ", or a curved one if the model has that" * (
+        len(first) == 2 and not result.findings.signs[0]
+    )
+    return Fault("its mean is wrong", where, "seasonal terms" if result.findings.period else term)
 
 
 def _term(columns: list[Column], is_mean: bool) -> str:
@@ -162,6 +162,8 @@ def _of_spread(found: Clue, seen: Examination, words: Words) -> Fault:
     rises = is_high.any() and squares[is_high].mean() > 1.5 * squares[~is_high].mean()
     if rises and _may_take_logs(seen, words):
         advice = f"the logarithm of {y} or a gamma GLM, or else {advice}"
+    elif rises and words.family == "Gaussian" and seen.y.min() == 0 and not (seen.y % 1).any():
+        advice = f"a model of counts, or else {advice}"
     where = [f"Along {name}, the standard deviation of {y} is {high}, and {low}."]
     return Fault(f"the spread changes with {name}", where, advice)
 

@@ -90,7 +90,7 @@ def test_with_nothing_named_the_covariates_come_in_order_of_evidence(trial):
     result = jd.regression_test(*trial, null="linear", **QUICK)
     pvalues = dict(zip(result.covariates, result.covariate_pvalues.tolist(), strict=True))
     labels = [axis.get_xlabel() for axis in jd.plots.diagnostics(result, Figure()).axes]
-    assert labels == sorted(pvalues, key=pvalues.get)
+    assert labels == sorted(["dose", "age"], key=pvalues.get)  # the factors are fitted exactly
 
 
 def test_dates_are_drawn_as_dates(trial, axis):
@@ -122,3 +122,15 @@ def test_one_kernel_is_drawn_with_its_data_and_path(trial, axis):
     assert drawn(path, "testing rule").get_xdata()[0] == int(result.testing_steps)
     with pytest.raises(ValueError, match="one kernel"):
         jd.plots.profile(result, axis)
+
+
+def test_a_whole_model_has_a_panel_for_each_aspect_and_none_of_rounding(rng):
+    table = pd.DataFrame({"site": rng.choice(list("pqr"), 150), "dose": rng.random(150)})
+    y, groups = rng.poisson(2 * rng.gamma(1, 1, 150)), rng.integers(15, size=150)
+    check = jd.check_model(jd.GLM("poisson"), y=y, x=table, groups=groups, n_resamples=199, key=0)
+    axes = jd.plots.diagnostics(check, Figure()).axes
+    titles = [axis.get_title("left") for axis in axes]
+    assert [each.split()[0].lower() for each in titles[1:]] == [*check.aspect_pvalues][1:]
+    assert "site" not in titles[0]
+    band, seen = axes[1].collections[0].get_paths()[0].vertices, axes[1].lines[-1].get_ydata()
+    assert max(seen) > band[:, 1].max() > 1 > band[:, 1].min()

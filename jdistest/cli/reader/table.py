@@ -127,9 +127,12 @@ class Table:
             found.append(f"{name!r} is {cause} in {len(typed):,} (first in row {first})")
         return "; ".join(found)
 
+    def row_numbers(self) -> pl.Series:
+        """As a spreadsheet would number them."""
+        return self._grid.header.row + 2 + self.rows
+
     def _row_number(self, marked: pl.Series) -> int:
-        """The first marked row, as a spreadsheet would number it."""
-        return self._grid.header.row + 2 + self.rows.filter(marked)[0]
+        return self.row_numbers().filter(marked)[0]
 
     def _total(self, columns: list[pl.Series], counts: pl.Series | None) -> pl.Series:
         if counts is not None:
