@@ -5,6 +5,9 @@ set -e
 # Is food expenditure linear in income? The noise grows with income, which fools the usual tests.
 jdistest regress examples/data/engel.csv --x income --y foodexp --null linear --plot engel.png
 
+# And does that line hold as a whole model, with one variance and normal noise?
+jdistest check examples/data/engel.csv --x income --y foodexp
+
 # Which count distribution describes visits to the doctor, and how far off is the best one?
 jdistest fit examples/data/doctor_visits.csv --column visits --count-column people --plot visits.png
 
