@@ -3,7 +3,6 @@
 from statistics import NormalDist
 from types import SimpleNamespace
 
-import distrax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,6 +15,8 @@ from tensorflow_probability.substrates.jax import distributions as tfp
 import jdistest as jd
 from jdistest.core.jax_laws import listing
 from jdistest.testing import assert_distribution
+
+distrax = pytest.importorskip("distrax")  # it does not install on Python 3.15
 
 QUICK = {"key": 0, "n_resamples": 999}
 FEW = {"key": 0, "n_draws": 2000}

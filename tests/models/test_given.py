@@ -1,6 +1,5 @@
 """Models that come as distributions or as draws."""
 
-import distrax
 import jax
 import numpy as np
 import numpyro.distributions as numpyro
@@ -11,6 +10,8 @@ from scipy.special import expit
 
 import jdistest as jd
 from tests.wording import said
+
+distrax = pytest.importorskip("distrax")  # it does not install on Python 3.15
 
 N = 120
 X = np.random.default_rng(1).uniform(-1, 1, N)

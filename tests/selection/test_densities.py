@@ -3,7 +3,6 @@ import runpy
 from functools import partial
 from pathlib import Path
 
-import distrax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,6 +18,8 @@ from jdistest.selection import shares
 from tests.reference import selection as reference
 from tests.selection.normals import normal_density as normal
 from tests.wording import said
+
+distrax = pytest.importorskip("distrax")  # it does not install on Python 3.15
 
 RIVALS = reference.gamma_and_rivals()
 PAIR = [stats.norm(), stats.norm(1)]
