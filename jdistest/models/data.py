@@ -21,7 +21,10 @@ def own_variables(model: Any) -> Any:
 
     formula = getattr(model, "formula", None) or getattr(model, "formula_linear", "")
     left, _, right = str(formula).partition("~")
-    frame, design = _frame(model), _design(model)
+    design = _design(model)
+    if not right:
+        return design
+    frame = _frame(model)
     # A lag must not be read as the column itself, least of all if that is the response.
     named = [] if _ACROSS_ROWS.search(right) else _named_in(right, frame)
     if named and not set(_named_in(left, frame) or [""]) <= set(named):
@@ -41,10 +44,11 @@ def _design(model: Any) -> Any:
     width = getattr(model, "k_exog_linear", model.exog.shape[1])
     names = getattr(model.data.orig_exog, "columns", model.exog_names)
     names = [str(each) for each in names if not str(each).startswith(("inflate_", "zm_"))]
-    design = pd.DataFrame(np.asarray(model.exog)[:, :width], columns=names[:width])
+    names, values = names[:width], np.asarray(model.exog, float)[:, :width]
     if smoother := getattr(model, "smoother", None):
-        design[list(smoother.variable_names)] = np.reshape(smoother.x, (len(design), -1))
-    return design.loc[:, design.max() > design.min()]
+        names, values = [*names, *smoother.variable_names], np.column_stack([values, smoother.x])
+    varying = np.flatnonzero(np.ptp(values, axis=0))
+    return pd.DataFrame(values[:, varying], columns=[names[each] for each in varying])
 
 
 def on_its_rows(name: str, values: Any, model: Any) -> Any:

@@ -41,6 +41,8 @@ class ModelCheck(TestResult):
     aspects: tuple[str, ...] = static(hidden=True)
     words: Words = static(hidden=True)
 
+    has_fixed_shapes = True
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or (test := vars(self).get("mean_test")) is None:
             raise AttributeError(f"this check has no {name!r}.")
