@@ -24,6 +24,7 @@ from .learning.poisson_binomial_pmf import poisson_binomial_logpmf as poisson_bi
 from .learning.poisson_binomial_pmf import poisson_binomial_pmf as poisson_binomial_pmf
 from .models.check import check_model as check_model
 from .models.given import Simulations as Simulations
+from .monitoring.monitor import Monitor as Monitor
 from .regression.glm import GLM as GLM
 from .regression.glm import NonlinearModel as NonlinearModel
 from .regression.kernel_test import regression_test as regression_test
@@ -41,6 +42,7 @@ from .shape.poisson_binomial import poisson_binomial_test as poisson_binomial_te
 from .simulate.planning import power as power
 from .simulate.planning import required_samples as required_samples
 from .two_sample.closeness import closeness_test as closeness_test
+from .two_sample.discrepancy import mmd as mmd
 from .two_sample.independence import independence_test as independence_test
 
 __version__: str

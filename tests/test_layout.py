@@ -11,7 +11,7 @@ import jdistest
 
 PACKAGE = Path(jdistest.__file__).parent
 AREAS = ["core", "kernels", "search", "selection", "regression", "models", "learning"]
-AREAS += ["distance", "goodness_of_fit", "two_sample", "shape", "estimators"]
+AREAS += ["distance", "goodness_of_fit", "two_sample", "shape", "estimators", "monitoring"]
 ROWS = [*AREAS, "simulate", "plots", "cli"]
 
 

@@ -123,7 +123,7 @@ def _align_array(data: Observed, values: Any, name: str, ndim: int) -> tuple[Cod
 
 def _align_labelled(data: Observed, named: dict[str, Distribution]) -> tuple[Coded, AnyArray]:
     """The domain is every listed label, every impossible one seen, and SciPy's far tails."""
-    listed = [_listing(name, distribution) for name, distribution in named.items()]
+    listed = [listed_probabilities(name, distribution) for name, distribution in named.items()]
     frozen = [each for each in named.values() if is_frozen(each)]
     cells, _ = factorize(*(labels for labels, _, _ in listed))
     _require_comparable(data, cells, next(iter(named)), is_complete=not frozen)
@@ -186,7 +186,9 @@ def _align_frame(data: Observed, frame: Any, name: str) -> tuple[Coded, AnyArray
     return recode(data, codes, len(domain), domain), table, named
 
 
-def _listing(name: str, distribution: Distribution) -> tuple[np.ndarray, AnyArray, AnyArray]:
+def listed_probabilities(
+    name: str, distribution: Distribution
+) -> tuple[np.ndarray, AnyArray, AnyArray]:
     if is_jax_law(distribution) and is_discrete(distribution) is True:
         return *listing(name, distribution), np.array(True)
     if is_frozen(distribution) or callable(getattr(distribution, "cdf", None)):

@@ -3,12 +3,16 @@
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float
 
 from jdistest.core.checks import finite, numeric, require, require_concrete
 from jdistest.core.execution import AnyArray, PyTree, to_numpy, xp
+from jdistest.core.frozen import is_continuous
+from jdistest.core.jax_laws import is_jax_law, log_prob, sample
 from jdistest.core.memory import require_memory
+from jdistest.core.numerics import as_float
 from jdistest.models.families import scores_under
 
 MOST_DRAWS, LEAST_DRAWS = 999, 79  # of a distribution, which are all held at once
@@ -37,19 +41,15 @@ class Given(NamedTuple):
 
 
 def is_given(model: Any) -> bool:
-    return (
-        isinstance(model, Simulations)
-        or hasattr(model, "rvs")
-        or hasattr(model, "log_prob")
-        or (hasattr(model, "ccdf"))
-    )
+    is_scipys = hasattr(model, "rvs") or hasattr(model, "ccdf")
+    return isinstance(model, Simulations) or is_jax_law(model) or is_scipys
 
 
 def read_given(model: Any, y: AnyArray, key: jax.Array, n_resamples: int) -> Given:
     count = min(n_resamples, MOST_DRAWS, max(CELLS // y.shape[-1], LEAST_DRAWS))
     if isinstance(model, Simulations):
         return _of_draws(numeric("draws", model.draws), y, np.True_)
-    if hasattr(model, "log_prob"):
+    if is_jax_law(model):
         return _of_jax(model, y, key, count)
     return _of_scipy(model, y, key, count)
 
@@ -77,13 +77,11 @@ def _of_draws(draws: AnyArray, y: AnyArray, valid: Any) -> Given:
 
 
 def _of_jax(model: Any, y: AnyArray, key: jax.Array, count: int) -> Given:
-    """NumPyro's and Distrax's, which differ in how they name the key."""
-    shape = _require_rows((*model.batch_shape, *model.event_shape), y)
-    options = {"key" if hasattr(model, "support") else "seed": key}
-    draws = to_numpy(model.sample(**options, sample_shape=(count, *y.shape[-1:] * (not shape))))
+    shape, n = _require_rows((*model.batch_shape, *model.event_shape), y), y.shape[-1]
+    draws = to_numpy(sample(model, key, count * (1 if shape else n))).reshape(count, *shape or [n])
     is_possible = xp.ones_like(y, bool)
     if not model.event_shape:
-        is_possible = ~xp.isnan(logs := to_numpy(model.log_prob(y))) & (logs > -np.inf)
+        is_possible = to_numpy(log_prob(model, jnp.asarray(as_float(y)), False)) > -np.inf
     return _of_draws(xp.moveaxis(draws, 0, -2), y, _require_possible(is_possible, y))
 
 
@@ -97,7 +95,7 @@ def _of_scipy(model: Any, y: AnyArray, key: jax.Array, count: int) -> Given:
     middle = np.asarray(model.median(), float)
     shape = _require_rows(middle.shape, y) or y.shape[-1:]
     require(~np.isnan(middle), middle, lambda _: "the distribution has invalid parameters.")
-    is_counted = hasattr(model, "pmf") and bool(np.any(model.pmf(np.round(middle)) > 0))
+    is_counted = not is_continuous(model)
     with np.errstate(all="ignore"):
         valid = _require_possible((model.logpmf if is_counted else model.logpdf)(y) > -np.inf, y)
         if not is_counted and (abs(model.cdf(y) - 0.5) <= 0.5).all():  # angles may wrap past it

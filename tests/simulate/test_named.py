@@ -49,7 +49,7 @@ def test_every_public_function_of_data_can_be_named():
         if inspect.isfunction(function)
         and {"data", "x"} & {*inspect.signature(function).parameters}
     }
-    assert of_data - set(PROCEDURES) == {"scheffe_table", "check_model"}
+    assert of_data - set(PROCEDURES) == {"scheffe_table", "check_model", "mmd"}
 
 
 @pytest.mark.parametrize("name", PROCEDURES)

@@ -1,0 +1,92 @@
+"""An e-process for independent uniform values: a mixture of bets, each begun at every time.
+
+A bet is an exponential tilt of the values' normal scores, so its wealth is a likelihood ratio. The
+mixture's is a martingale that starts at 1, and by Ville's inequality it ever reaches 1/α with a
+chance of at most α.
+"""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from jdistest.core.execution import AnyArray, matmul, primitive, xp
+
+REACH = 4.5  # of a normal score; a float32 CDF resolves little more
+AT_ONCE = 0.65  # the prior chance that a change is there from the start
+HALF_LIFE = 2000  # draws, within which half of the later changes begin
+
+# Each feature's words for a rise and a fall, its share of the prior, and the sizes of its tilts in
+# standard deviations.
+FEATURES = (
+    ("higher", "lower", 0.38, (0.05, 0.15, 0.3, 0.8)),
+    ("more spread out", "less spread out", 0.36, (0.07, 0.17, 0.27, 0.5)),
+    ("heavier in the tails", "lighter in the tails", 0.1, (0.05, 0.15, 0.3, 0.6)),
+    ("skewed to the right", "skewed to the left", 0.08, (0.05, 0.15, 0.3, 0.8)),
+    ("differently spread", "differently spread", 0.04, (0.05, 0.15, 0.3, 0.8)),
+    ("differently spread", "differently spread", 0.04, (0.05, 0.15, 0.3, 0.8)),
+)
+WORDS = [word for up, down, _, sizes in FEATURES for word in (up, down) for _ in sizes]
+
+
+def _features(z: Float[AnyArray, "..."]) -> Float[AnyArray, "... features"]:
+    bounded, squares = z / xp.sqrt(1 + z**2 / 4), z**2
+    found = z, squares, xp.maximum(abs(z) - 1.5, 0), bounded**3 - 1.2 * bounded
+    return xp.stack([*found, xp.cos(4 * bounded), xp.sin(5 * bounded)], axis=-1)
+
+
+def _tilts() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each bet's coefficients, the log of its normalising constant, and the log of its prior."""
+    z = np.linspace(-8, 8, 16001)
+    chances = np.exp(-(z**2) / 2) / np.exp(-(z**2) / 2).sum()
+    features = np.asarray(_features(z.clip(-REACH, REACH)))
+    sd = np.sqrt(chances @ features**2 - (chances @ features) ** 2)
+    rows = [
+        np.outer(np.r_[sizes, np.negative(sizes)], unit)
+        for (*_, sizes), unit in zip(FEATURES, np.diag(1 / sd), strict=True)
+    ]
+    coefficients = np.vstack(rows).T
+    priors = np.concatenate(
+        [np.full(len(own), each[2] / len(own)) for own, each in zip(rows, FEATURES, strict=True)]
+    )
+    return coefficients, np.log(chances @ np.exp(features @ coefficients)), np.log(priors)
+
+
+_COEFFICIENTS, _LOG_CONSTANTS, _LOG_PRIORS = _tilts()
+_running_sum = primitive(np.logaddexp.accumulate, jax.lax.cumlogsumexp)  # of logs, down the rows
+
+
+class Wealth(NamedTuple):
+    """In logs."""
+
+    bets: Float[AnyArray, "columns bets"]  # of each, over the times at which it has begun
+    peak: Float[AnyArray, "columns"]  # of the whole mixture, so far
+    leading: Int[AnyArray, "columns"]  # the bet that held most of that
+
+    @classmethod
+    def at_first(cls, n_columns: int) -> "Wealth":
+        bets = np.full((n_columns, len(WORDS)), np.log(AT_ONCE))
+        return cls(bets, np.zeros(n_columns), np.zeros(n_columns, np.int32))
+
+    def after(
+        self, scores: Float[AnyArray, "draws columns"], n_before: AnyArray
+    ) -> tuple["Wealth", Float[AnyArray, "draws columns"]]:
+        """With it comes the mixture's wealth after each draw."""
+        gains = matmul(_features(xp.clip(scores, -REACH, REACH)), _COEFFICIENTS)
+        gains = gains - _LOG_CONSTANTS[None, None]
+        totals = xp.cumsum(gains, axis=0)
+        # What has not been staked after t draws is (1 - AT_ONCE) HALF_LIFE / (HALF_LIFE + t).
+        times = HALF_LIFE + n_before.astype(float) + np.arange(1.0, len(scores) + 1)
+        kept = xp.log((1 - AT_ONCE) * HALF_LIFE / times)
+        staked = (kept - xp.log(times - 1))[:, None, None] - (totals - gains)
+        bets = totals + xp.logaddexp(self.bets[None], _running_sum(staked))
+
+        weighted = bets + _LOG_PRIORS[None, None]
+        most = weighted.max(axis=2)
+        mixed = most + xp.log(xp.exp(weighted - most[..., None]).sum(axis=2))
+        mixed = xp.logaddexp(mixed, kept[:, None])
+        leading = xp.take_along_axis(weighted.argmax(axis=2), mixed.argmax(axis=0)[None], 0)[0]
+        peak = mixed.max(axis=0)
+        leading = xp.where(peak > self.peak, leading.astype(np.int32), self.leading)
+        return Wealth(bets[-1], xp.maximum(peak, self.peak), leading), mixed

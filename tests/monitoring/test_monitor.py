@@ -1,0 +1,125 @@
+import distrax
+import jax
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy import stats
+
+import jdistest as jd
+from jdistest.monitoring.bets import Wealth
+from jdistest.monitoring.references import Ranks
+from tests.wording import said
+
+REFERENCES = {
+    "SciPy": (stats.gamma(0.2, scale=1e-9), lambda rng, by: rng.gamma(0.2 + by / 4, 1e-9, 1500)),
+    "Distrax": (distrax.Normal(3.0, 2.0), lambda rng, by: rng.normal(3 + by, 2, 1500)),
+    "columns": (stats.norm([0, 9]), lambda rng, by: rng.normal([0, 9 + by], 1, (1500, 2))),
+    "angles": (stats.vonmises(2, loc=2.5), lambda rng, by: rng.vonmises(2.5 + by, 2, 1500)),
+    "counts": (stats.poisson(2), lambda rng, by: rng.poisson(2 + by, 1500)),
+    "probabilities": ([0.8, 0.2], lambda rng, by: rng.random(1500) < 0.2 + by / 4),
+    "a mapping": (
+        {"b": 0.8, "a": 0.2},
+        lambda rng, by: np.where(rng.random(1500) < 0.2 + by / 4, "a", "b"),
+    ),
+    "a rounded sample": (
+        np.random.default_rng(1).normal(20, 0.3, 999).round(1),
+        lambda rng, by: rng.normal(20 + by / 3, 0.3, 1500).round(1).astype(np.float32),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", REFERENCES)
+def test_a_change_that_starts_late_is_found(name, rng):
+    reference, draw = REFERENCES[name]
+    quiet = jd.Monitor(reference, key=0).update(draw(rng, 0))
+    changed = quiet.update(draw(rng, 1))
+    assert quiet.pvalue > 0.01
+    assert 1500 < changed.first_alarm < 1900
+    assert changed.column_pvalues[-1] < 1e-6
+
+
+def test_a_right_stream_leaves_the_mean_wealth_at_one():
+    nodes, weights = np.polynomial.hermite_e.hermegauss(60)
+    pairs = np.stack(np.meshgrid(nodes, nodes)).reshape(2, -1)
+    path = Wealth.at_first(pairs.shape[1]).after(pairs, np.array(0))[1]
+    chances = np.outer(weights, weights).ravel() / weights.sum() ** 2
+    np.testing.assert_allclose(np.exp(path) @ chances, 1, rtol=2e-3)
+
+
+def test_false_alarms_stay_below_the_level(rng):
+    """A rate of 0.10 would pass one time in five hundred."""
+    streams = rng.poisson(1, (300, 530))
+    found = [jd.Monitor(x[:30], key=key).update(x[30:]) for key, x in enumerate(streams)]
+    assert sum(bool(each.rejects()) for each in found) <= 15
+
+
+def test_each_draw_is_ranked_among_all_before_it(rng):
+    x = rng.integers(9, size=90)
+    reference, found = Ranks.of(x[:10]), []
+    for batch in np.split(x[10:], [1, 2, 30, 31, 60]):
+        ends, reference = reference.place(reference.read(batch)[0])
+        found.append(ends[..., 0])
+    plain = [
+        [(x[:k] < x[k]).sum(), (x[: k + 1] <= x[k]).sum()] / np.float64(k + 1)
+        for k in range(10, 90)
+    ]
+    np.testing.assert_allclose(np.hstack(found).T, plain)
+
+
+def test_batches_scan_and_single_draws_agree(rng):
+    start, x = jd.Monitor(stats.poisson(3), key=0), rng.poisson(3.8, 120)
+    whole, one_by_one = start.update(x), start
+    for draw in x:
+        one_by_one = one_by_one.update(draw)
+    scanned = jax.lax.scan(lambda m, batch: (m.update(batch), None), start, x.reshape(-1, 8))[0]
+    for other in (one_by_one, scanned):
+        assert other.first_alarm == whole.first_alarm > 0
+        assert other.statistic == pytest.approx(whole.statistic, rel=1e-3)
+
+
+def test_rounding_needs_its_step(rng):
+    x = rng.normal(0, 0.5, 3000).round()
+    assert jd.Monitor(stats.norm(0, 0.5), key=0).update(x).rejects()
+    assert not jd.Monitor(stats.norm(0, 0.5), resolution=1, key=0).update(x).rejects()
+
+
+def test_a_frame_names_the_column_in_any_library(rng):
+    def table(share):
+        gaps = np.where(rng.random(400) < share, np.nan, rng.normal(size=400))
+        return pd.DataFrame({"plan": rng.choice(["free", "paid"], 400), "gaps": gaps})
+
+    start, batch = jd.Monitor(table(0.05), key=0), table(0.5)
+    found = start.update(batch)
+    assert "In gaps, the values are" in said(found)
+    assert found.column_pvalues[0] > 0.01
+    other = pl.DataFrame({"gaps": batch.gaps.to_numpy(), "plan": list(batch.plan)})
+    assert start.update(other).pvalue == found.pvalue
+    assert "In plan, the values are in other proportions" in said(
+        start.update(table(0.05).assign(plan="trial"))
+    )
+
+
+@pytest.mark.parametrize(
+    ("reference", "batch", "message"),
+    [
+        (stats.norm(), [0.1, np.nan], "the value nan"),
+        (stats.norm(), np.ones((3, 2)), "has 1 column"),
+        (np.arange(9.0), [np.nan], "nan"),
+        (np.arange(9.0), ["a"], "another kind of value"),
+        (
+            pd.DataFrame({"a": [1, 2], "b": [3, 4]}),
+            pd.DataFrame({"a": [1]}),
+            r"lacks the columns \['b'\]",
+        ),
+    ],
+)
+def test_a_bad_batch_is_an_error(reference, batch, message):
+    with pytest.raises(ValueError, match=message):
+        jd.Monitor(reference, key=0).update(batch)
+
+
+def test_a_traced_bad_batch_is_flagged():
+    found = jax.jit(jd.Monitor(stats.norm(), key=0).update)(np.array([0.1, np.nan]))
+    assert not found.valid
+    assert np.isnan(found.pvalue)
