@@ -1,5 +1,6 @@
 """The aspects of a model, as views for the search: the sums that each takes over the residuals."""
 
+from dataclasses import replace
 from itertools import combinations
 from typing import NamedTuple
 
@@ -32,8 +33,8 @@ ASPECTS = ("mean", "spread", "shape", "zeros", "outliers", "dependence")
 MEAN, SPREAD, SHAPE, ZEROS, OUTLIERS, DEPENDENCE = ASPECTS
 # Kinds of view, other than an aspect's own: its sum over all rows, and its trends along columns.
 SKEW, TAILS, MIDDLE = "skew", "tails", "middle"
-SERIES, LISTED, GROUPS = "series", "listed", "groups"
-ASPECT_OF = dict.fromkeys([SKEW, TAILS, MIDDLE], SHAPE)
+SERIES, LISTED, GROUPS, FAR_GROUP = "series", "listed", "groups", "far group"
+ASPECT_OF = dict.fromkeys([SKEW, TAILS, MIDDLE], SHAPE) | {FAR_GROUP: OUTLIERS}
 ASPECT_OF |= dict.fromkeys([SERIES, LISTED, GROUPS], DEPENDENCE) | {each: each for each in ASPECTS}
 
 EXCESS = 0.05  # the share of extra zeros for which their weights are best
@@ -69,6 +70,11 @@ class Dependence(NamedTuple):
     length: Float[AnyArray, "2"]  # of each order
     groups: Int[AnyArray, "rows"] | None
     effects: Float[AnyArray, "rows effects"] | None
+
+    def by_group(self, values: Float[AnyArray, "rows"], is_row: AnyArray) -> AnyArray:
+        """Each group's squared z-score."""
+        totals, counts = (segment_sum(each, self.groups, len(values)) for each in (values, is_row))
+        return totals**2 / xp.maximum(counts, 1)
 
     def sums(self, values: Float[AnyArray, "rows"]) -> list[AnyArray]:
         size, ordered = len(values), xp.take(values, self.series.order)
@@ -127,16 +133,20 @@ class Sums(PyTree):
                 directions = xp.vstack([level, self.trends, self.products])
                 found.append(self._studentised(directions, terms[MEAN], 0.75))
             elif aspect in (SPREAD, ZEROS):
-                total = terms[aspect].sum()
-                centred = terms[aspect] - self.is_row * (total / self.is_row.sum())
-                found += [total[None], self._studentised(self.trends, centred, 0.25)]
+                centred = self._centred(terms[aspect])
+                found += [terms[aspect].sum()[None], self._studentised(self.trends, centred, 0.25)]
             elif aspect == SHAPE:
                 found.append(terms[SHAPE].sum(axis=1))
             elif aspect == OUTLIERS:
                 found.append(residuals.surprise.max()[None])
+                if self.dependence.groups is not None:
+                    found.append(self.dependence.by_group(terms[MEAN], self.is_row).max()[None])
             else:
-                found += self.dependence.sums(terms[MEAN])
+                found += self.dependence.sums(self._centred(terms[MEAN]))
         return xp.concatenate([*found, residuals.nuisance])
+
+    def _centred(self, terms: AnyArray) -> AnyArray:
+        return terms - self.is_row * (terms.sum() / self.is_row.sum())
 
     def _studentised(self, directions: AnyArray, terms: AnyArray, own: float) -> AnyArray:
         """By a blend of each direction's ``own`` variance and the pooled one. An uneven spread
@@ -185,7 +195,8 @@ def build(
             add([View(SKEW), View(TAILS)], [0.47 * share] * 2)
             add([View(MIDDLE)], [0.06 * share], directions=2)
         elif aspect == OUTLIERS:
-            add([View(OUTLIERS)], [share])
+            kinds = [OUTLIERS, FAR_GROUP][: 1 + (layout.groups is not None)]
+            add([*map(View, kinds)], [share / len(kinds)] * len(kinds))
         else:
             add(*_of_dependence(share, layout))
 
@@ -238,7 +249,8 @@ def judge(key: jax.Array, views: Views, sums: Sums, noise: Noise, n_resamples: i
     if isinstance(noise.source, Residuals):
         both = jax.tree.map(lambda own, drawn: xp.vstack([own, drawn]), *noise[:2])
         return _ranked(views, to_numpy(_of_each(sums, both)))
-    resampler = _Drawn(views, sums, noise.source)
+    drawn = sums if noise.drawn_moments is None else replace(sums, moments=noise.drawn_moments)
+    resampler = _Drawn(views, drawn, noise.source)
     return resample(key, resampler, sums(noise.observed), n_resamples)
 
 
@@ -257,7 +269,9 @@ def _cells(sums: Sums) -> int:
 
 
 def _ranked(views: Views, sums: Float[AnyArray, "1+draws sums"]) -> Ranked:
-    is_two_sided = np.array([view.kind not in (OUTLIERS, GROUPS) for view in views.listed])
+    is_two_sided = np.array(
+        [view.kind not in (OUTLIERS, FAR_GROUP, GROUPS) for view in views.listed]
+    )
     return rank_among(views, sums.T.ravel().reshape(-1, len(sums)), is_two_sided)
 
 

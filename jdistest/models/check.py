@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jdistest.core.calibration import check_resamples
-from jdistest.core.checks import Key, as_key, one_of, poison
+from jdistest.core.checks import Key, as_key, one_of, poison, require
 from jdistest.core.data import Labels
 from jdistest.core.entry import entry_point
 from jdistest.core.execution import AnyArray, bucket, dispatch, to_numpy, xp
@@ -143,7 +143,9 @@ def _check_fitted(
         if test is not None and test.rejects() and not model.categories:
             departure = test.fitted
         noise = model.noise(departure, bucket(n, 32, doubling_to=128))
-        plan = Plan(aspects, searched, model.estimates, levels, most_draws(n_resamples, n))
+        plan = Plan(
+            aspects, searched, model.estimates, levels, most_draws(n_resamples, n), model.crowding
+        )
         beside = model.beside_effects if analysis.groups is None else None
         seen = examine(_own(key), plan, noise, np.asarray(analysis.y, float), rows, beside)
         shares = np.asarray(seen.shares)
@@ -224,7 +226,9 @@ def _each_given(key: jax.Array, given: Given, y: AnyArray, rows: Rows, plan: Pla
         if scores is None:
             noise = drawn_noise(y, shared if draws is None else draws)
         else:
-            noise = normal_noise(scores, mean, xp.ones_like(mean), None, len(y))
+            noise = normal_noise(
+                scores, mean, xp.ones_like(mean), np.zeros((len(y), 0)), False, len(y)
+            )
         return examine(key, plan, noise, y, rows)
 
     items = y, given.draws if shared is None else None, given.scores, given.mean
@@ -249,6 +253,11 @@ def _result(
     words: Words,
     n_resamples: int,
 ) -> ModelCheck:
+    require(
+        shares.max(axis=-1) > 0,
+        pvalues[..., 0],
+        lambda _: f"this model leaves no {' or '.join(aspects)} to test.",
+    )
     return ModelCheck(
         statistic=np.zeros(()) if seen is None else seen.ranked.strengths.max(axis=-1),
         pvalue=pvalues.min(axis=-1),

@@ -16,7 +16,8 @@ from jdistest.models.noise import Noise, Residuals, moments_of
 from jdistest.regression.projection import null_space
 
 MOST_ATOMS = 128  # a wider distribution is tabulated at spaced counts
-MOST_TABLES = 4096  # more rows draw from the table of a row like them
+MOST_TABLES = 4096  # more rows draw from the table of a row with a like skew and chance of 0
+N_BANDS = 64  # of skew
 PIECE = 512  # rows, whose tables stay in cache
 STEP = 1e-4  # of a parameter, for its score
 
@@ -86,13 +87,16 @@ def counted_noise(model: Likelihood, departure: np.ndarray, size: int) -> Noise:
     """A ``departure`` of the mean, in standard deviations, counts as one more fitted term."""
     n, table = len(model.counts), np.arange(len(model.counts))
     if n <= MOST_TABLES:
-        seen, chances, entries = _tables(model, table)
+        (seen, chances, entries), drawn = _tables(model, table), None
     else:
         seen = tabulated(model)
-        order = np.argsort(seen.sd, stable=True)
+        skew, zeros = seen.moments[0, 1], seen.moments[1, 0]
+        bands = np.searchsorted(np.quantile(skew, np.arange(1, N_BANDS) / N_BANDS), skew)
+        order = np.lexsort((skew, zeros, bands))
         table[order] = np.arange(n) * MOST_TABLES // n
         middles = order[(2 * np.arange(MOST_TABLES) + 1) * n // (2 * MOST_TABLES)]
-        _, chances, entries = _tables(model, middles)
+        shared, chances, entries = _tables(model, middles)
+        drawn = np.take(shared.moments, pad(table, size), -1)
     own, *others = model.designs
     design = np.column_stack([departure, *([] if own is None else own.T * seen.precision)])
     basis = as_float(null_space(design, 0.0)[0].basis)
@@ -108,7 +112,7 @@ def counted_noise(model: Likelihood, departure: np.ndarray, size: int) -> Noise:
     )
     observed = source.refitted([*pad(as_float(seen.entries), size)], pad(model.counts == 0, size))
     moments, leverage = pad(seen.moments, size), (basis**2).sum(axis=1)
-    return Noise(observed, source, moments, seen.mean, seen.sd, seen.cdf, leverage)
+    return Noise(observed, source, moments, seen.mean, seen.sd, seen.cdf, leverage, drawn)
 
 
 @np.errstate(all="ignore")

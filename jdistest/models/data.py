@@ -38,7 +38,8 @@ def own_variables(model: Any) -> Any:
 
 
 def _design(model: Any) -> Any:
-    """Its columns that vary, with a GAM's variables in place of their splines."""
+    """Its columns that vary, with a GAM's variables in place of their splines, and those of a
+    model of the zeros or of the precision."""
     import pandas as pd
 
     width = getattr(model, "k_exog_linear", model.exog.shape[1])
@@ -47,8 +48,16 @@ def _design(model: Any) -> Any:
     names, values = names[:width], np.asarray(model.exog, float)[:, :width]
     if smoother := getattr(model, "smoother", None):
         names, values = [*names, *smoother.variable_names], np.column_stack([values, smoother.x])
-    varying = np.flatnonzero(np.ptp(values, axis=0))
-    return pd.DataFrame(values[:, varying], columns=[names[each] for each in varying])
+    columns = dict(zip(names, values.T, strict=True))
+    for prefix, attribute in [("inflate_", "exog_infl"), ("precision", "exog_precision")]:
+        own = [each for each in model.exog_names if each.startswith(prefix)]
+        for name, column in zip(
+            own, np.asarray(getattr(model, attribute, ()), float).T, strict=False
+        ):
+            if not (values == column[:, None]).all(axis=0).any():
+                columns[name] = column
+    varying = {name: column for name, column in columns.items() if np.ptp(column)}
+    return pd.DataFrame(varying, pd.RangeIndex(len(values)))
 
 
 def on_its_rows(name: str, values: Any, model: Any) -> Any:

@@ -48,6 +48,7 @@ class Plan(NamedTuple):
     estimates: tuple[str, ...]  # those whose overall level was fitted
     levels: tuple[int, ...]  # of each covariate, or 0
     n_resamples: int
+    crowding: float = 0  # terms squared over rows, where they bias the shape and the zeros
 
 
 class Examination(PyTree):
@@ -57,6 +58,7 @@ class Examination(PyTree):
     shares: Float[AnyArray, "aspects"]  # of the level; 0 for one that does not apply
     x: Float[AnyArray, "rows covariates+1"]
     y: Float[AnyArray, "rows"]
+    mean: Float[AnyArray, "rows"]
     sd: Float[AnyArray, "rows"]
     residuals: Float[AnyArray, "rows"]  # studentised, and less any departure of the mean
     zeros: Float[AnyArray, "rows"]  # the chance of one
@@ -65,10 +67,6 @@ class Examination(PyTree):
     surprise: Float[AnyArray, "rows"]
     limit: Float[AnyArray, ""]  # that the greatest surprise of a right model seldom passes
     dependence: Dependence
-
-    @property
-    def mean(self) -> Float[AnyArray, "rows"]:
-        return self.x[..., -1]
 
     @property
     def is_sorted(self) -> bool:
@@ -101,7 +99,7 @@ def examine(
 ) -> Examination:
     """``beside_effects`` takes from columns what a mixed model's random effects span."""
     n, is_factor = len(y), (*map(bool, plan.levels), False)
-    x = xp.hstack([rows.x, noise.mean[:, None]])
+    x = xp.hstack([rows.x, (noise.mean + noise.own_weight * (y - noise.mean))[:, None]])
     coordinates, effects = positions_and_scores(x, is_factor), None
     if rows.groups is not None:
         is_sloped = np.array([level <= 2 for level in plan.levels], float)[:, None]
@@ -128,6 +126,7 @@ def examine(
         shares.aspects,
         x,
         y,
+        noise.mean,
         noise.sd,
         (observed.values - observed.shift)[:n] / xp.sqrt(xp.maximum(1 - noise.leverage, 1e-3)),
         zeros,
@@ -149,15 +148,17 @@ def _effects(x: Float[AnyArray, "covariates rows"], groups: AnyArray) -> AnyArra
 
 
 def _shares(plan: Plan, layout: Layout, is_binary: AnyArray, n_zeros: AnyArray) -> Shares:
-    """The zeros take over from the shape as more of them are expected."""
+    """The zeros take over from the shape as more of them are expected. Where a fit biases
+    those two, their shares fall faster than the bias raises their strengths."""
     sparse, varies = -xp.expm1(-n_zeros / 3), xp.where(is_binary, 0.0, 1.0)
+    trust = np.exp(-plan.crowding / 4).item()
     is_structured = layout.time.is_declared | (layout.groups is not None)
     weights = [
         3.0,
         3.6 * varies,
-        (3.0 - 2.6 * sparse) * varies,
-        (0.3 + 1.7 * sparse) * xp.where(n_zeros > 0, varies, 0),
-        0.25,
+        (3.0 - 2.6 * sparse) * varies * trust,
+        (0.3 + 1.7 * sparse) * xp.where(n_zeros > 0, varies, 0) * trust,
+        0.25 if layout.groups is None else 0.75,
         xp.where(is_structured, 2.5, 0.35),
     ]
     kept = xp.stack(weights) * np.isin(ASPECTS, plan.aspects).astype(float)

@@ -23,9 +23,16 @@ def normal_scores(cdf: np.ndarray, survival: np.ndarray) -> np.ndarray:
 
 
 def of_glm(
-    family: str, link: str, y: np.ndarray, fit: Fit, weights: np.ndarray, alpha: float = 0
+    family: str,
+    link: str,
+    y: np.ndarray,
+    fit: Fit,
+    weights: np.ndarray,
+    alpha: float = 0,
+    scale: float | None = None,
 ) -> Model:
-    """A family of counts states no distribution of amounts that are no counts."""
+    """A family of counts states no distribution of amounts that are no counts. The ``scale``
+    of a continuous one is estimated, unless it is given."""
     from scipy import stats
     from scipy.special import logit
 
@@ -33,12 +40,12 @@ def of_glm(
     slope, dof = cast(Link, fit.link).slope, max(len(y) - np.linalg.matrix_rank(fit.design), 1)
     if family == "Gaussian":
         pearson = model.standardised()[1]
-        scores = pearson / np.sqrt(pearson @ pearson / dof + LEAST_TAIL)
+        scores = pearson / np.sqrt(scale or pearson @ pearson / dof + LEAST_TAIL)
     elif family == "Gamma" and y.min() > 0:
-        shape = weights * _gamma_shape(y / mean, weights, dof)
+        shape = weights * (1 / scale if scale else _gamma_shape(y / mean, weights, dof))
         scores = scores_under(stats.gamma(shape, scale=1 / shape), y / mean)
     elif family == "InverseGaussian" and y.min() > 0:
-        spread = mean / weights * (weights * (y / mean - 1) ** 2 / y).sum() / dof + LEAST_TAIL
+        spread = mean / weights * (scale or weights @ ((y / mean - 1) ** 2 / y) / dof + LEAST_TAIL)
         scores = scores_under(stats.invgauss(spread, scale=1 / spread), y / mean)
     elif not are_whole(counts):
         return model
@@ -60,7 +67,7 @@ def of_glm(
         return model._replace(distribution=found)
     else:
         return model
-    return model._replace(distribution=scores, estimates=(SPREAD,))
+    return model._replace(distribution=scores, estimates=(SPREAD,) * (scale is None), scale=scale)
 
 
 def are_whole(values: np.ndarray) -> bool:
@@ -185,4 +192,5 @@ def of_likelihood(family: str, likelihood: Likelihood, estimates: tuple[str, ...
     gain, highest = link.slope / link.sd, likelihood.highest.max()
     events = count_events(y, found.mean, gain, np.ones(len(y)), highest)
     fit = Fit(found.mean, cast(np.ndarray, likelihood.designs[0]), 0.0, True, link, events)
-    return Model(family, "latent" if family == "ordinal" else "log", y, fit, likelihood, estimates)
+    called = "latent" if family == "ordinal" else "log"
+    return Model(family, called, y, fit, likelihood, estimates, has_slopes=False)

@@ -86,8 +86,10 @@ def of_statsmodels(fitted: Any, x: Any, time: Any, groups: Any, dependence: Depe
         elif covariance in SERIAL:
             dependence = "serial"
 
-    labels = source.data.row_labels
-    index = (pd.RangeIndex(len(weights)) if labels is None else labels)[rows]
+    labels, dropped = source.data.row_labels, getattr(source.data, "missing_row_idx", None) or []
+    if labels is None:
+        labels = pd.RangeIndex(len(weights) + len(dropped)).delete(dropped)
+    index = labels[rows]
     covariates = own_variables(source) if x is None else on_its_rows("x", x, source)
     time = None if time is None else on_its_rows("time", time, source).iloc[rows].set_axis(index)
     return Analysis(

@@ -10,9 +10,8 @@ from jaxtyping import Bool, Float
 from jdistest.core.checks import finite, numeric, require, require_concrete
 from jdistest.core.execution import AnyArray, PyTree, to_numpy, xp
 from jdistest.core.frozen import is_continuous
-from jdistest.core.jax_laws import is_jax_law, log_prob, sample
+from jdistest.core.jax_laws import LARGEST_WHOLE, is_discrete, is_jax_law, log_prob, sample
 from jdistest.core.memory import require_memory
-from jdistest.core.numerics import as_float
 from jdistest.models.families import scores_under
 
 MOST_DRAWS, LEAST_DRAWS = 999, 79  # of a distribution, which are all held at once
@@ -71,7 +70,8 @@ def _of_draws(draws: AnyArray, y: AnyArray, valid: Any) -> Given:
     cells = draws.shape[-1] * draws.shape[-2]
     require_memory(cells, lambda size: BYTES_A_DRAW * size, "simulated values")
     draws, are_finite = finite("draws", draws)
-    are_whole = xp.broadcast_to((xp.floor(draws) == draws).all(axis=(-2, -1)), y.shape[:-1])
+    are_whole = (xp.floor(draws) == draws) & (xp.abs(draws) < LARGEST_WHOLE)
+    are_whole = xp.broadcast_to(are_whole.all(axis=(-2, -1)), y.shape[:-1])
     valid = valid & _require_possible((xp.floor(y) == y) | ~are_whole[..., None], y)
     return Given(draws, None, None, valid & xp.broadcast_to(are_finite.all(axis=-1), y.shape[:-1]))
 
@@ -81,7 +81,9 @@ def _of_jax(model: Any, y: AnyArray, key: jax.Array, count: int) -> Given:
     draws = to_numpy(sample(model, key, count * (1 if shape else n))).reshape(count, *shape or [n])
     is_possible = xp.ones_like(y, bool)
     if not model.event_shape:
-        is_possible = to_numpy(log_prob(model, jnp.asarray(as_float(y)), False)) > -np.inf
+        is_whole = is_discrete(model) is True
+        points = jnp.asarray(y.astype(np.promote_types(draws.dtype, np.int8)))
+        is_possible = to_numpy(log_prob(model, points, is_whole)) > -np.inf
     return _of_draws(xp.moveaxis(draws, 0, -2), y, _require_possible(is_possible, y))
 
 

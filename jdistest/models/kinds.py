@@ -23,6 +23,7 @@ BINARY = ("Logit", "Probit")
 OF_COUNTS = ("Poisson", "NegativeBinomial", "NegativeBinomialP")
 SCORED = ("GLM", "Poisson", *BINARY)  # whose estimating equations are Fisher scoring's
 COUNTING = ("Binomial", "Poisson", "NegativeBinomial")  # families
+LEAST_FREEDOM = 0.1  # the share of a direction that a penalised fit takes up
 LEAST_MEAN = 1e-15  # statsmodels' variances stop just below it
 
 
@@ -46,14 +47,32 @@ def read_fit(fitted: Any, kind: str, weights: np.ndarray, rows: np.ndarray) -> M
     fit = Fit(mean, design, epsilon(model.exog), True, link)
     if kind not in LEAST_SQUARES:
         _require_converged(kind, family.name, y, fit, has_converged and kind not in SCORED)
+    if kind == "GLMGam":
+        fit = fit._replace(design=_hardly_penalised(fitted, design, link))
     if family.name in COUNTING:
         fit = fit._replace(events=count_events(y, mean, slope / link.sd, weights, highest))
     alpha = getattr(getattr(model, "family", None), "alpha", 0)
-    found = families.of_glm(family.name, family.link, y, fit, weights, alpha)
+    found = families.of_glm(family.name, family.link, y, fit, weights, alpha, _fixed_scale(fitted))
+    found = found._replace(has_slopes=kind != "GLMGam")
     if kind.startswith("Negative") and found.distribution is not None:
         counts = _counts(model, fitted.params, model)
         return found._replace(distribution=counts, estimates=_estimates(counts))
     return found
+
+
+def _fixed_scale(fitted: Any) -> float | None:
+    if getattr(fitted, "cov_type", "") in ("fixed scale", "fixed_scale"):
+        return fitted.cov_kwds["scale"]
+    return scale if isinstance(scale := getattr(fitted.model, "scaletype", None), float) else None
+
+
+def _hardly_penalised(fitted: Any, design: np.ndarray, link: Link) -> np.ndarray:
+    """The directions of a GAM's design that its penalty leaves some freedom. What it misses along
+    the others is a fault of the fit."""
+    _, sizes, axes = np.linalg.svd(design * (link.slope / link.sd)[:, None], full_matrices=False)
+    root = (sizes[:, None] * axes)[sizes > 1e-10 * sizes[0]]
+    freedom, turns = np.linalg.eigh(root @ np.asarray(fitted.normalized_cov_params) @ root.T)
+    return design @ np.linalg.pinv(root) @ turns[:, freedom > LEAST_FREEDOM * freedom.max()]
 
 
 def _predictor(model: Any, params: np.ndarray, kind: str = "") -> np.ndarray:
@@ -203,7 +222,8 @@ def _of_nominal(fitted: Any) -> Model:
         link = Link(np.sqrt(variance), variance, LINKS["logit"].predictor(mean))
         fit = Fit(mean, design, 0.0, True, link, count_events(y, mean, link.sd, 1 + 0 * y, 1.0))
         categories[model._ynames_map[code]] = y, fit
-    return Model("multinomial", "logit", y, fit, families.nominal(codes, chances), (), categories)
+    likelihood = families.nominal(codes, chances)
+    return Model("multinomial", "logit", y, fit, likelihood, (), categories, has_slopes=False)
 
 
 OTHERS: dict[str, Callable[[Any], Model]] = {

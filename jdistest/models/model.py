@@ -38,6 +38,16 @@ class Model(NamedTuple):
     # A mixed model's: takes from columns ``(k, rows)`` what its random effects span.
     beside_effects: Callable[[np.ndarray], np.ndarray] | None = None
 
+    scale: float | None = None  # of the variances, if it was fixed
+    has_slopes: bool = True  # that solve equations in the residuals, and are not penalised
+
+    @property
+    def crowding(self) -> float:
+        """A fit of p terms biases the shape by about p / √n standard errors, which the draws do not
+        repeat where a dispersion was fitted too, unless the model is normal."""
+        is_biased = SPREAD in self.estimates and self.family not in ("Gaussian", "mixed")
+        return is_biased * self.fit.design.shape[1] ** 2 / len(self.y)
+
     @property
     def aspects(self) -> tuple[str, ...]:
         if self.categories:
@@ -66,8 +76,10 @@ class Model(NamedTuple):
         """A ``departure`` of the mean counts as one more fitted term."""
         sd = cast(Link, self.fit.link).sd
         if isinstance(self.distribution, Likelihood):
-            return counted_noise(self.distribution, departure / sd, size)
+            noise = counted_noise(self.distribution, departure / sd, size)
+            # A share or a rate was tabulated as a count.
+            return noise if self.categories else noise._replace(mean=self.fit.mean, sd=sd)
         design, scores = self.standardised()
         space = null_space(np.column_stack([design, departure / sd]), self.fit.rounding)[0]
         scores = scores if self.distribution is None else self.distribution
-        return normal_noise(scores, self.fit.mean, sd, space, size)
+        return normal_noise(scores, self.fit.mean, sd, space.basis, self.scale is None, size)

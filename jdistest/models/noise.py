@@ -15,7 +15,6 @@ from jdistest.core.execution import AnyArray, PyTree, dispatch, matmul, static, 
 from jdistest.core.loops import map_blocks
 from jdistest.core.numerics import pad
 from jdistest.core.samplers import random_words, unit_interval
-from jdistest.kernels.spectrum import NullSpace
 from jdistest.regression.links import LINKS
 from jdistest.regression.projection import LEAST_SPARE
 
@@ -46,6 +45,8 @@ class Noise(NamedTuple):
     sd: Float[AnyArray, "rows"]  # up to a scale that was fitted
     cdf: Float[AnyArray, "2 rows"]  # just below each response, and at it
     leverage: Float[AnyArray, "rows"]  # that the residuals have not allowed for
+    drawn_moments: Float[AnyArray, "features 3 rows"] | None = None  # if they differ
+    own_weight: float = 0  # of the data, in the mean by which rows are standardised
 
 
 def features(values: AnyArray, is_zero: AnyArray) -> Float[AnyArray, "features ..."]:
@@ -92,18 +93,13 @@ class Normal(PyTree):
 
 
 def normal_noise(
-    scores: Float[AnyArray, "rows"],
-    mean: AnyArray,
-    sd: AnyArray,
-    space: NullSpace | None,
-    size: int,
+    scores: AnyArray, mean: AnyArray, sd: AnyArray, basis: AnyArray, fits_scale: bool, size: int
 ) -> Noise:
-    """``space`` holds what a fit of the mean and the scale could change, if there was one."""
-    basis = np.zeros((len(scores), 0)) if space is None else space.basis
+    """The orthonormal ``basis`` spans what a fit of the mean could change."""
     spare = 1 - (basis**2).sum(axis=1)
     stretch = np.where(spare > LEAST_SPARE, np.maximum(spare, LEAST_SPARE) ** -0.5, 0)
     dof = np.array(spare.sum())
-    source = Normal(pad(basis, size, axis=0), pad(stretch, size), dof, space is not None)
+    source = Normal(pad(basis, size, axis=0), pad(stretch, size), dof, fits_scale)
     nodes, weights = np.polynomial.hermite_e.hermegauss(40)
     moments = moments_of(nodes, 0 * nodes, weights / weights.sum())[..., None]
     cdf = xp.stack([LINKS["probit"].mean(scores)] * 2)
@@ -123,7 +119,8 @@ def drawn_noise(y: Float[AnyArray, "rows"], draws: Float[AnyArray, "draws rows"]
     stacked = Residuals(values, 0 * values[:, :1], is_zero, surprise, values[:, :0])
     observed, source = (Residuals(*(each[at] for each in stacked)) for at in (0, slice(1, None)))
     cdf = xp.stack([(draws < y[None]).mean(axis=0), (draws <= y[None]).mean(axis=0)])
-    return Noise(observed, source, moments, mean, sd, cdf.astype(float), 0 * mean)
+    found = Noise(observed, source, moments, draws.mean(axis=0), sd, cdf.astype(float), 0 * mean)
+    return found._replace(own_weight=1 / len(both))
 
 
 @dispatch()

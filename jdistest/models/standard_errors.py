@@ -9,14 +9,13 @@ from jdistest.models.counts import Likelihood
 from jdistest.models.examination import Examination
 from jdistest.models.model import Model
 
-# Their coefficients do not solve equations in the residuals alone.
-OTHER_EQUATIONS = ("zero-inflated", "hurdle", "ordinal", "multinomial")
+LEAST_ROWS = 8  # in effect, on which a slope must rest for its sandwich to mean anything
 
 
 def error_ratio(model: Model, seen: Examination, is_robust: bool) -> np.ndarray | None:
     """The true standard error over the stated one, for the slope that is furthest off. The
     sandwich allows for whatever dependence was found."""
-    if model.family in OTHER_EQUATIONS:
+    if not model.has_slopes:
         return None
     (design, residuals), n = model.standardised(), len(model.y)
     design = design / np.maximum(abs(design).max(axis=0), 1e-300)
@@ -25,9 +24,13 @@ def error_ratio(model: Model, seen: Examination, is_robust: bool) -> np.ndarray 
     residuals = residuals / np.sqrt(np.maximum(1 - leverage, 1e-3))
     is_slope = np.ptp(model.fit.design, axis=0) > 0
     influence = influence[:, is_slope] if is_slope.any() else influence
+    squares = influence**2
+    influence = influence[:, squares.sum(axis=0) ** 2 > LEAST_ROWS * (squares**2).sum(axis=0)]
     terms = influence * residuals[:, None]
 
-    scale = 1 if isinstance(model.distribution, Likelihood) else (residuals**2).mean()
+    scale = (
+        1 if isinstance(model.distribution, Likelihood) else model.scale or (residuals**2).mean()
+    )
     stated = (terms**2 if is_robust else scale * influence**2).sum(axis=0)
     variances, rows = [(terms**2).sum(axis=0)], seen.dependence
     found = {

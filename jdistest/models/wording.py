@@ -209,7 +209,12 @@ def _of_zeros(found: Clue, seen: Examination, words: Words) -> Fault:
     return Fault(f"the zeros change with {name}", where, f"a model of the zeros that has {name}")
 
 
-def _of_outliers(_: Clue, seen: Examination, words: Words) -> Fault:
+def _of_outliers(found: Clue, seen: Examination, words: Words) -> Fault:
+    if found.view.kind == aspects.FAR_GROUP and seen.dependence.groups is not None:
+        ids = seen.dependence.groups[: len(seen.y)]
+        scores = np.bincount(ids, seen.residuals) ** 2 / np.bincount(ids)
+        row = words.row(int(np.argmax(ids == scores.argmax())))
+        return Fault(f"the group of row {row} is an outlier", [], WITHOUT_ROWS)
     rows = outlying_rows(seen)
     where = [
         f"Row {words.row(row)} has {words.response} = {seen.y[row]:.4g}, where the model expects "

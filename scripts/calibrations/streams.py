@@ -15,8 +15,8 @@ CHANGES: dict[str, tuple[int, Stream]] = {
 }
 
 
-def delays(replicates: int = 400) -> Iterator[str]:
-    """Draws until 80% were found, against a normal sample of 2,000; 400 replicates."""
+def delays(replicates: int = 300) -> Iterator[str]:
+    """Draws until 80% were found, against a normal sample of 2,000; 300 replicates."""
     rng = np.random.default_rng(2029)
     for name, (start, changed) in CHANGES.items():
         streams = (np.append(rng.normal(size=start), changed(rng)) for _ in range(replicates))
@@ -25,8 +25,8 @@ def delays(replicates: int = 400) -> Iterator[str]:
         yield f"| {name} | {np.quantile(alarms[alarms > 0], 0.8, method='higher'):.0f} |"
 
 
-def false_alarms(replicates: int = 200) -> Iterator[str]:
-    """At 0.05, in 100,000 counts against a sample of 2,000; 200 replicates."""
+def false_alarms(replicates: int = 100) -> Iterator[str]:
+    """At 0.05, in 100,000 counts against a sample of 2,000; 100 replicates."""
     streams = (np.random.default_rng(key).poisson(3, 102_000) for key in range(replicates))
     found = (jd.Monitor(x[:2000], key=key).update(x[2000:]) for key, x in enumerate(streams))
     yield f"{np.mean([each.rejects() for each in found]):.3f}"

@@ -133,11 +133,20 @@ KINDS += [
 ]
 
 
-def many_levels(rng: Rng) -> dict[str, Any]:
-    """Forty levels of four rows each."""
-    level = pd.get_dummies(np.arange(160) // 4, dtype=float).to_numpy()
-    design = np.column_stack([level, x := rng.normal(size=160)])
-    return {"fitted": sm.Poisson(rng.poisson(np.exp(1.5 + 0.3 * x)), design).fit(disp=0), "x": x}
+def many_levels(rng: Rng, shape: float = 0) -> dict[str, Any]:
+    """Forty levels of three rows each: Poisson, or negative binomial of this shape."""
+    level = pd.get_dummies(np.arange(120) // 3, dtype=float).to_numpy()
+    design = np.column_stack([level, x := rng.normal(size=120)])
+    y = rng.poisson(np.exp(3 + 0.3 * x) * (rng.gamma(shape, 1 / shape, 120) if shape else 1))
+    model = (sm.NegativeBinomial if shape else sm.Poisson)(y, design)
+    return {"fitted": model.fit(disp=0, maxiter=200), "x": x}
+
+
+def many_rows(rng: Rng) -> dict[str, Any]:
+    """Zero-inflated along a second covariate, in more rows than there are tables."""
+    x = sm.add_constant(rng.normal(size=(5000, 2)))
+    y = rng.poisson(np.exp(1 + x[:, 1] / 2)) * (rng.random(5000) < expit(1 + x[:, 2]))
+    return {"fitted": sm.ZeroInflatedPoisson(y, x[:, :2], x[:, ::2]).fit(disp=0, maxiter=200)}
 
 
 def drifting(rng: Rng) -> dict[str, Any]:
@@ -171,22 +180,24 @@ def _row(name: str, found: list[Any], right: tuple[str, ...] = ()) -> str:
     return f"| {name} | {len(found)} | {led.total() / len(found):.3f} | {share} | {dict(led)} |"
 
 
-def panel(replicates: int = 300) -> Iterator[str]:
-    """Fits, rejection rate at 0.05, and the share that the right aspect leads; 300 replicates."""
+def panel(replicates: int = 200) -> Iterator[str]:
+    """Fits, rejection rate at 0.05, and the share that the right aspect leads; 200 replicates."""
     for name, (right, _) in (COUNTS | NOISES).items():
         yield _row(name, checks(partial(of_panel, name), replicates), right)
 
 
-def size(replicates: int = 300) -> Iterator[str]:
-    """Fits and rejection rate at 0.05, for each kind of right model; 300 replicates."""
+def size(replicates: int = 150) -> Iterator[str]:
+    """Fits and rejection rate at 0.05, for each kind of right model; 150 replicates."""
     for kind in KINDS:
         for n in (15, 150):
-            yield _row(f"{kind}, n = {n}", checks(partial(right_model, kind, n), replicates))
-    yield _row("Poisson, 41 terms in 160 rows", checks(many_levels, replicates))
+            yield _row(f"{kind}, n = {n}", checks(partial(right_model, kind, n), replicates, 199))
+    yield _row("Poisson, 41 terms in 120 rows", checks(many_levels, replicates))
+    yield _row("negative binomial, the same", checks(partial(many_levels, shape=3), replicates))
+    yield _row("zero-inflated, n = 5,000", checks(many_rows, replicates // 3))
 
 
-def dependent(replicates: int = 200) -> Iterator[str]:
-    """Mixed models and a series; 200 replicates."""
+def dependent(replicates: int = 100) -> Iterator[str]:
+    """Mixed models and a series; 100 replicates."""
     cases: dict[str, tuple[Case, tuple[str, ...]]] = {
         "12 groups": (partial(mixed, groups=12), ()),
         "30 groups": (mixed, ()),
@@ -199,8 +210,8 @@ def dependent(replicates: int = 200) -> Iterator[str]:
         yield _row(name, checks(case, replicates), right)
 
 
-def glm_power(replicates: int = 150) -> Iterator[str]:
-    """The panel of ``models.glm_power`` with every aspect on; 150 replicates."""
+def glm_power(replicates: int = 100) -> Iterator[str]:
+    """The panel of ``models.glm_power`` with every aspect on; 100 replicates."""
 
     def case(cell: tuple[str, str, float], rng: Rng) -> dict[str, Any]:
         drawn = glm(cell[0], rng, *cell[1:])

@@ -260,6 +260,51 @@ def test_more_rows_than_tables_keep_the_level_and_find_a_small_excess(rng):
     assert wide.aspect == "spread"
 
 
+def test_rows_that_share_a_table_need_not_be_alike(rng):
+    x = sm.add_constant(rng.normal(size=4400))
+    wins = rng.binomial(trials := rng.integers(2, 9, 4400), expit(x @ [0, 1.5]))
+    fitted = sm.GLM(np.c_[wins, trials - wins], x, sm.families.Binomial()).fit()
+    assert check(fitted, n_resamples=199).pvalue > 0.05
+
+
+def test_rates_with_weights_are_counts_with_an_exposure(rng, d):
+    y = rng.poisson(100 * d.mu * np.exp(0.3 * d.a**2))
+    model, family = smf.glm, sm.families.Poisson()
+    fits = [
+        model("y ~ a + b", d.assign(y=y), family=family, exposure=np.full(N, 100)).fit(),
+        model("y ~ a + b", d.assign(y=y / 100), family=family, var_weights=np.full(N, 100)).fit(),
+    ]
+    assert [check(each).aspect for each in fits] == ["mean", "mean"]
+
+
+def test_a_fixed_scale_is_tested(rng, d):
+    model = smf.wls("y ~ a + b", d.assign(y=rng.normal(0, 1.5 / d.mu)), weights=d.mu**2)
+    assert check(model.fit()).aspect is None
+    assert "y is overdispersed" in said(check(model.fit(cov_type="fixed scale")))
+
+
+def test_a_curve_that_a_gam_smooths_away_is_missed(rng, d):
+    y, splines = rng.normal(np.sin(5 * d.b), 0.5), BSplines(d[["b"]], df=[12], degree=[3])
+    fits = (GLMGam(y, np.ones((N, 1)), splines, alpha=each).fit() for each in (1e-3, 1e4))
+    assert [check(each).aspect for each in fits] == [None, "mean"]
+
+
+def test_the_covariates_of_the_zeros_are_looked_along(rng, d):
+    y, x = counted(rng, d.a + 1) * (rng.random(N) < expit(3 - 6 * d.b**2)), sm.add_constant(d)
+    fitted = sm.ZeroInflatedPoisson(y, x[["const", "a"]], x[["const", "b"]]).fit(**QUIET)
+    assert "inflate_b" in said(check(fitted))
+
+
+def test_outliers_are_named_among_dropped_rows_and_among_groups(rng, d):
+    y = rng.normal(9.0 * (np.arange(N) == 100))
+    y[:10] = np.nan
+    assert "row 100 is an outlier" in said(
+        check(sm.OLS(y, np.vander(d.a, 2), missing="drop").fit())
+    )
+    d["y"] = rng.normal(rng.normal(size=30)[d.ward] + 30 * (d.ward == d.ward.iloc[0]))
+    assert "the group of row id0 is an" in said(check(smf.mixedlm("y ~ a", d, groups="ward").fit()))
+
+
 @pytest.mark.exhaustive
 @pytest.mark.optimised
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])

@@ -65,6 +65,19 @@ def test_a_distribution_without_a_mean(rng):
     assert check(stats.cauchy(X), 2 + X + rng.standard_cauchy(N)).aspect == "mean"
 
 
+def test_categories_and_large_amounts_are_read(rng):
+    logits = np.outer(X, [0, 1, -1]).astype(np.float32)
+    assert (
+        check(numpyro.Categorical(logits=logits), rng.gumbel(logits).argmax(axis=1)).pvalue > 0.01
+    )
+    assert check(numpyro.Normal(5e7 + 1e6 * X, 1e6), rng.normal(5e7 + 1e6 * X, 1e6)).pvalue > 0.01
+
+
+def test_an_aspect_that_does_not_apply_is_refused():
+    with pytest.raises(ValueError, match="no spread to test"):
+        check(stats.bernoulli(0.5), X > 0, aspects="spread")
+
+
 def test_risks_get_their_calibration(rng):
     logits = rng.normal(-1, 1, 2000)
     y = rng.random(2000) < expit(logits)
@@ -98,6 +111,7 @@ def test_the_level_is_exact_for_draws_that_depend_on_each_other(rng):
         (stats.poisson(RATES[1:]), np.ones(N), r"has shape \(119,\)"),
         (stats.poisson(-RATES), np.ones(N), "invalid parameters"),
         (stats.poisson, np.ones(N), "with its parameters"),
+        (distrax.Bernoulli(X), np.full(N, 2), "outside the model's support"),
         (COUNTS["SciPy"], None, "pass y"),
     ],
 )
