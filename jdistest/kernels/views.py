@@ -40,7 +40,7 @@ class Family(NamedTuple):
         shares, steps = (xp.tile(each, (count, 1)) for each in (shares, steps.astype(np.int32)))
         return cls(eigenvalues, weights.swapaxes(0, 1), shares, steps)
 
-    def with_share(self, share: float) -> "Family":
+    def with_share(self, share: AnyArray | float) -> "Family":
         """With this much of the level in all."""
         return self._replace(shares=self.shares * (share / self.shares.sum()))
 

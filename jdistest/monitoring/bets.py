@@ -32,7 +32,7 @@ WORDS = [word for up, down, _, sizes in FEATURES for word in (up, down) for _ in
 
 def _features(z: Float[AnyArray, "..."]) -> Float[AnyArray, "... features"]:
     bounded, squares = z / xp.sqrt(1 + z**2 / 4), z**2
-    found = z, squares, xp.maximum(abs(z) - 1.5, 0), bounded**3 - 1.2 * bounded
+    found = z, squares, xp.maximum(xp.abs(z) - 1.5, 0), bounded**3 - 1.2 * bounded
     return xp.stack([*found, xp.cos(4 * bounded), xp.sin(5 * bounded)], axis=-1)
 
 

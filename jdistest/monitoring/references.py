@@ -77,7 +77,7 @@ def _as_rows(values: AnyArray, width: int) -> AnyArray:
 
 def _require_finite(values: AnyArray) -> AnyArray:
     message = "batch has the value {}; drop or fill the rows that are not finite."
-    return require(xp.isfinite(values), values, message.format).all()
+    return xp.all(require(xp.isfinite(values), values, message.format))
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,7 +166,7 @@ class Listed:
         )
         known = self.labels[order].astype(float)
         nearest = xp.searchsorted((known[1:] + known[:-1]) / 2, values)
-        is_known = abs(xp.take(known, nearest) - values) <= 1e-6 * abs(values)
+        is_known = abs(xp.take(known, nearest) - values) <= 1e-6 * xp.abs(values)
         return [xp.where(is_known, xp.take(order, nearest), count)], _require_finite(values)
 
     def place(self, columns: list[AnyArray]) -> tuple[Intervals, "Listed"]:
@@ -196,7 +196,7 @@ class Ranks:
             np.float32 if short and not c.is_time else float
             for short, c in zip(is_short, columns, strict=True)
         )
-        empty = cls(columns, is_frame(sample), dtypes, tuple(np.isnan(values).any(axis=0)), ())
+        empty = cls(columns, is_frame(sample), dtypes, tuple(np.isnan(each).any() for each in values.T), ())
         return replace(empty, runs=([*map(np.sort, empty.read(sample)[0])],))
 
     @property
@@ -249,7 +249,7 @@ class Ranks:
             is_earlier = np.tri(count, k=-1, dtype=bool)
             ends.append(
                 [
-                    sum(np.searchsorted(run[place], values, side) for run in self.runs)
+                    sum(xp.searchsorted(run[place], values, side) for run in self.runs)
                     + (is_earlier & (codes[None] < codes[:, None] + step)).sum(axis=1)
                     + step
                     for step, side in enumerate(("left", "right"))

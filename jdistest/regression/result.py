@@ -196,7 +196,7 @@ def report(
     """One response's result."""
     residuals, unit, events = response.residuals, response.unit, response.events
     to_y = unit if response.sd is None else unit * pad(response.sd, len(residuals))
-    raw = pad(response.raw_residuals, len(residuals)) * xp.sign(abs(residuals).max())
+    raw = pad(response.raw_residuals, len(residuals)) * xp.sign(xp.abs(residuals).max())
     fit = descent.fit * to_y
     if response.sd is not None:  # the departure is from the weighted refit
         fit = fit + (raw - residuals * to_y)

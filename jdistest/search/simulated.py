@@ -37,7 +37,8 @@ def rank_among(
     which the others are regressed, as in Neyman's C(α) test."""
     sums, nuisance = sums[: views.width].astype(float), sums[views.width :].astype(float)
     drawn = sums[:, 1:]
-    mean, sd, floor = drawn.mean(axis=1), drawn.std(axis=1), 1e-6
+    mean, sd = drawn.mean(axis=1), drawn.std(axis=1)
+    floor: AnyArray | float = 1e-6
     if len(nuisance):
         sums, floor = _beside(sums, nuisance), floor + RIDGE * sums.var(axis=1, keepdims=True)
     lowest = np.where(is_two_sided, -np.inf, 0)[views.of_direction, None]
