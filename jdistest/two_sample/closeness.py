@@ -146,6 +146,7 @@ def closeness_test(
     Args:
         data, other: samples ``(..., m)``, ``Counts``, or mappings from label to count. Measurements
             are fractional samples ``(m,)``, ``Points`` of shape ``(..., m, d)``, or data frames.
+            Numbers match at the coarser precision, and being missing is a value of its own.
         key: a JAX key or an integer seed.
         tolerance: the total variation distance that the hypothesis allows; only for labels.
         kernel: for measurements, one kernel on the rows in place of the default ones. The

@@ -35,8 +35,8 @@ class Plan(NamedTuple):
 
     @property
     def cells(self) -> int:
-        """The room that one resample needs."""
-        return max(self.n_draws, self.n_cells)
+        """The room that one resample needs; a list of pairs gathers each one's scores."""
+        return max(self.n_draws * (2 if self.ordered else 1), self.n_cells)
 
 
 def fills_table(draws: AnyArray, n_rows: AnyArray, n_columns: AnyArray) -> AnyArray:

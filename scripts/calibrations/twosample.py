@@ -124,6 +124,29 @@ def one_column() -> Iterator[str]:
         yield f"{name}: {ours:.2f}, KS {smirnov:.2f}, Anderson-Darling {darling:.2f}"
 
 
+def whole_numbers() -> Iterator[str]:
+    """Rejections at 0.05 of data times 30 and rounded, beside the same as fractions: 200 draws each
+    or 100 pairs, 300 data sets, 499 resamples."""
+    rng = np.random.default_rng(2)
+    others = {
+        "null": lambda: rng.normal(size=200),
+        "shift 0.3": lambda: rng.normal(0.3, 1, 200),
+        "sd 1.25": lambda: rng.normal(0, 1.25, 200),
+        "bump": lambda: CONTINUOUS_PANEL["bump"](rng, 200)[1],
+    }
+    cases = [
+        (name, jd.closeness_test, [(rng.normal(size=200), draw()) for _ in range(300)])
+        for name, draw in others.items()
+    ]
+    for shape in ("line", "parabola", "sine", "ring", "fan"):
+        pairs = [dependent_pairs(rng, shape, 100) for _ in range(300)]
+        cases.append((shape, jd.independence_test, pairs))
+    for name, test, pairs in cases:
+        whole = np.round(30 * np.swapaxes(pairs, 0, 1)).astype(int)
+        found = _power(test(*whole, key=0, n_resamples=499).pvalue)
+        yield f"{name}: {found:.2f}, as fractions {_power(_measured(test, pairs)):.2f}"
+
+
 def dependent_measurements() -> Iterator[str]:
     """Power at 0.05, beside distance correlation's: 100 pairs, 300 data sets, 499 resamples."""
     rng = np.random.default_rng(0)
@@ -153,6 +176,11 @@ def measured_size() -> Iterator[str]:
             "closeness, sorted, 150 against 1,500",
             closeness,
             lambda: (np.sort(cauchy(150)), np.sort(cauchy(1500))),
+        ),
+        (
+            "closeness, 60 tied columns, 20% missing, 40 against 100",
+            closeness,
+            lambda: [np.where(rng.random((m, 60)) < 0.2, np.nan, rare(m, 60)) for m in (40, 100)],
         ),
         (
             "independence, ties and Cauchy, 150 pairs",
