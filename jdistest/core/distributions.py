@@ -22,7 +22,7 @@ from jdistest.core.execution import AnyArray, is_traced, xp
 from jdistest.core.frozen import SUM_TOLERANCE, Frozen, bulk, is_frozen, is_possible, leftover_mass
 from jdistest.core.jax_laws import is_discrete, is_jax_law, listing
 from jdistest.core.numerics import SHORT_SUM, epsilon, pad
-from jdistest.core.tables import is_frame
+from jdistest.core.tables import in_memory, is_frame
 from jdistest.core.threads import map_row_blocks
 
 TAIL_LABEL = "the far tail"
@@ -159,6 +159,7 @@ def _require_comparable(data: Observed, cells: np.ndarray, name: str, *, is_comp
 
 def _align_frame(data: Observed, frame: Any, name: str) -> tuple[Coded, AnyArray, Labels | None]:
     """A data frame's distributions are its rows or its columns, whichever of them sum to 1."""
+    frame = in_memory(frame)
     values = numeric(name, frame.to_numpy())
     axes = [getattr(frame, "index", range(len(values))), frame.columns]
     by_row, by_column = (np.all(abs(values.sum(axis) - 1) <= SUM_TOLERANCE) for axis in (1, 0))

@@ -150,9 +150,8 @@ def _orthonormal(ranks: jax.Array, totals: jax.Array) -> Float[Array, "labels sm
     next to nothing. Products compile quicker than sums."""
     weights, slots = totals.astype(float), np.arange(N_SMOOTH + 1, dtype=np.int32)
 
-    def add(found: jax.Array, item: tuple[jax.Array, jax.Array]) -> jax.Array:
-        slot, values = item
-        before = matmul(values * weights, values)
+    def add(found: jax.Array, item: tuple[jax.Array, ...]) -> jax.Array:
+        slot, values, before = item
         for _ in range(2):  # the second pass removes the first's rounding
             values = values - matmul(matmul(found, values * weights), found)
         left = matmul(values * weights, values)
@@ -160,4 +159,5 @@ def _orthonormal(ranks: jax.Array, totals: jax.Array) -> Float[Array, "labels sm
         return jnp.where((slots == slot)[:, None] & (totals > 0)[None], new[None], found)
 
     candidates = jnp.vstack([jnp.ones_like(ranks), _smooth(ranks)])
-    return fold(add, jnp.zeros_like(candidates), (slots, candidates))[1:].T
+    lengths = matmul(candidates**2, weights)
+    return fold(add, jnp.zeros_like(candidates), (slots, candidates, lengths))[1:].T

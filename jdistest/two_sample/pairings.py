@@ -4,7 +4,6 @@ A full table is drawn as its counts, and a sparse one by shuffling its second co
 are USP, G, the worst cell's deviance, any order, and last half the L1 distance from independence.
 """
 
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,8 +16,9 @@ from jdistest.core.execution import AnyArray, PyTree, matmul, static, xp
 from jdistest.core.loops import either, fold, while_loop
 from jdistest.core.numerics import deviance, lookup
 from jdistest.core.samplers import Urn, random_words
+from jdistest.core.sorting import inverse_permutation
 from jdistest.two_sample.crosstab import Crosstab
-from jdistest.two_sample.order import COLUMNS, ROWS, Products
+from jdistest.two_sample.order import COLUMNS, N_COARSE, ROWS, Products
 from jdistest.two_sample.random_tables import Margins, row_and_column
 
 SINGLE_PAIR = 2  # the place of the worst cell's deviance
@@ -35,8 +35,8 @@ class Plan(NamedTuple):
 
     @property
     def cells(self) -> int:
-        """The room that one resample needs; a list of pairs gathers each one's scores."""
-        return max(self.n_draws * (2 if self.ordered else 1), self.n_cells)
+        """The room that one resample needs."""
+        return max(self.n_draws, self.n_cells)
 
 
 def fills_table(draws: AnyArray, n_rows: AnyArray, n_columns: AnyArray) -> AnyArray:
@@ -96,7 +96,7 @@ class SparseTable(PyTree):
     row_total: AnyArray  # of each pair
     column_totals: AnyArray
     shuffles: AnyArray
-    order: Products | None  # with the scores of each pair's row, and of the columns
+    order: Products | None  # with the scores of each pair's row, and of its column
     wide: bool = static()
 
     @classmethod
@@ -115,27 +115,26 @@ class SparseTable(PyTree):
             return jax.lax.sort((high, low, place), num_keys=2, is_stable=False)[2]
 
         shuffles = jax.vmap(shuffle)(2 + np.arange(N_SHUFFLES))
+        chain, column = _chain(key, shuffles), table.column[cell]
+        column = jnp.zeros_like(column).at[chain].add(column)
         if order:
             x, y = order.scores
-            order = order._replace(scores=[jnp.where(is_real[:, None], x[row], 0), y])
+            order = order._replace(scores=[jnp.where(is_real[:, None], x[row], 0), y[column]])
         margins = table.row_totals[row], table.column_totals
-        column = table.column[cell]
         sparse = cls(row, column, is_real, *margins, shuffles, order, plan.wide)
-        unshuffled = jnp.zeros_like(column).at[sparse._chain(key, place)].add(column)
-        return replace(sparse, column=unshuffled), sparse._statistics(column)
+        return sparse, sparse._statistics(chain)
 
     def draw(self, key: jax.Array) -> jax.Array:
-        return self._statistics(self._chain(key, self.column))
+        return self._statistics(_chain(key, self.shuffles))
 
-    def _chain(self, key: jax.Array, values: AnyArray) -> jax.Array:
-        word = (random_words(key, (WORD_LENGTH,), 1)[0] % N_SHUFFLES).astype(np.int32)
-        return fold(lambda values, at: lookup(values, lookup(self.shuffles, at)), values, word)
-
-    def _statistics(self, column: jax.Array) -> jax.Array:
+    def _statistics(self, partners: jax.Array) -> jax.Array:
         row, draws, of_order = self.row, self.column_totals.sum(), []
-        if self.order:
-            products = matmul(self.order.scores[0].T, lookup(self.order.scores[1], column))
-            of_order = [self.order.statistic(products[ROWS, COLUMNS])]
+        column = lookup(self.column, partners)
+        if self.order:  # only each side's coarse scores are moved, which spares memory
+            x, y = self.order.scores
+            of_x = matmul(lookup(x[:, :N_COARSE], inverse_permutation(partners)).T, y)
+            of_y = matmul(x[:, N_COARSE:].T, lookup(y[:, :N_COARSE], partners))
+            of_order = [self.order.statistic(jnp.append(of_x, of_y))]
         if self.wide:
             column = jax.lax.sort((jnp.asarray(row), column), num_keys=2, is_stable=False)[1]
         else:
@@ -153,6 +152,13 @@ class SparseTable(PyTree):
         ]
         usp, g, misfit, excess = (jnp.where(is_last & self.is_real, term, 0) for term in terms)
         return jnp.stack([usp.sum(), g.sum(), misfit.max(), *of_order, excess.sum()])
+
+
+def _chain(key: jax.Array, shuffles: AnyArray) -> jax.Array:
+    """A few of the shuffles, one after another."""
+    word = (random_words(key, (WORD_LENGTH,), 1)[0] % N_SHUFFLES).astype(np.int32)
+    first = lookup(shuffles, word[0])
+    return fold(lambda order, at: lookup(order, lookup(shuffles, at)), first, word[1:])
 
 
 def _places_in_runs(is_last: jax.Array) -> jax.Array:

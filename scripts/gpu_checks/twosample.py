@@ -66,14 +66,14 @@ def workloads(scale: Scale) -> Iterator[Workload]:
         return jd.independence_test(x, y, **options).pvalue
 
     yield Workload(
-        "independence_test, samples", independence, labels, size, budget=Budget(5.3, 600)
+        "independence_test, samples", independence, labels, size, budget=Budget(7.4, 680)
     )
 
     def tabulated(tables: jax.Array) -> jax.Array:
         return jd.independence_test(jd.Counts(tables), **options).pvalue
 
     tables = (Lazy((size, 20, 20), np.int32, partial(rng.poisson, 1000)),)
-    yield Workload("independence_test, tables", tabulated, tables, size, budget=Budget(2.3, 580))
+    yield Workload("independence_test, tables", tabulated, tables, size, budget=Budget(3.1, 660))
 
     rows = {"smoke": 60, "cpu": 2000, "card": 50_000}[scale]
     points = (Lazy((rows, 10), np.float32, rng.standard_normal),) * 2

@@ -1,5 +1,6 @@
 """Each case keeps its verdict under each variation of its data."""
 
+import inspect
 from types import SimpleNamespace
 
 import jax
@@ -10,6 +11,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+import jdistest as jd
 from jdistest.core import execution, residence
 from tests.invariance import VARIATIONS, collect
 
@@ -40,6 +42,16 @@ def shuffler(rng, axis, is_shared):
 
 def is_number(array):
     return array.dtype.kind in "iuf"
+
+
+# These take no draws, and so have no verdict on any.
+WITHOUT_DATA = {"kernel_descent", "stopping_time", "power", "required_samples"}
+WITHOUT_DATA |= {"selection_sample_size", "poisson_binomial_pmf", "poisson_binomial_logpmf"}
+
+
+def test_every_test_selection_and_estimator_has_a_case():
+    public = {name for name in jd.__all__ if inspect.isfunction(getattr(jd, name))}
+    assert public - {case.name.split(":")[0] for case in CASES} == WITHOUT_DATA
 
 
 def test_the_cases_name_known_variations():
