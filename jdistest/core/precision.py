@@ -13,7 +13,7 @@ LEAST_TOLERANCE = 1e-12  # of the spread, for what taking off an origin leaves o
 FEW_REPEATS, LOOKED_AT = 8, 2**21  # in a column that needs no matching, and the cells that tell
 
 
-def are_single(values: Float[AnyArray, "... n"]) -> Bool[np.ndarray, "..."]:
+def are_single(values: Float[AnyArray, "... n"]) -> Bool[AnyArray, "..."]:
     """Whether they may have been rounded to float32, whatever their type is now."""
     with np.errstate(over="ignore"):
         fits = (values.astype(np.float32) == values) | np.isnan(values)
