@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jdistest.core.execution import AnyArray
+from jdistest.core.execution import segment_sum
 from jdistest.core.results import LEVEL, rejects
 from jdistest.models.aspects import GROUPS, LISTED, SERIES
 from jdistest.models.counts import Likelihood
@@ -26,6 +26,8 @@ def error_ratio(model: Model, seen: Examination, is_robust: bool) -> np.ndarray 
     influence = influence[:, is_slope] if is_slope.any() else influence
     squares = influence**2
     influence = influence[:, squares.sum(axis=0) ** 2 > LEAST_ROWS * (squares**2).sum(axis=0)]
+    if not influence.size:
+        return None
     terms = influence * residuals[:, None]
 
     scale = (
@@ -39,18 +41,16 @@ def error_ratio(model: Model, seen: Examination, is_robust: bool) -> np.ndarray 
         if rejects(p, LEVEL)
     }
     if GROUPS in found and rows.groups is not None:
-        variances.append((_totals(terms, rows.groups[:n]) ** 2).sum(axis=0))
+        variances.append((segment_sum(terms, rows.groups[:n], n) ** 2).sum(axis=0))
     if SERIES in found:
-        variances.append(_long_run(_totals(terms[rows.series.order[:n]], rows.series.times[:n])))
+        variances.append(
+            _long_run(segment_sum(terms[rows.series.order[:n]], rows.series.times[:n], n))
+        )
     if LISTED in found:
         variances.append(_long_run(terms[rows.listed[:n]]))
     ratios = np.sqrt(np.max(variances[1:] or variances, axis=0) / np.maximum(stated, 1e-300))
     ratios = ratios[ratios > 1e-3]  # a row that is fitted exactly shows no noise
     return np.array(ratios[abs(np.log(ratios)).argmax()]) if len(ratios) else None
-
-
-def _totals(terms: np.ndarray, ids: AnyArray) -> np.ndarray:
-    return np.column_stack([np.bincount(ids, each) for each in terms.T])
 
 
 def _long_run(terms: np.ndarray) -> np.ndarray:

@@ -196,7 +196,9 @@ class Ranks:
             np.float32 if short and not c.is_time else float
             for short, c in zip(is_short, columns, strict=True)
         )
-        empty = cls(columns, is_frame(sample), dtypes, tuple(np.isnan(each).any() for each in values.T), ())
+        empty = cls(
+            columns, is_frame(sample), dtypes, tuple(np.isnan(each).any() for each in values.T), ()
+        )
         return replace(empty, runs=([*map(np.sort, empty.read(sample)[0])],))
 
     @property

@@ -149,7 +149,7 @@ def test_known_values_that_were_fitted_to_these_rows_lose_no_power(rng, family):
     is_binary = family is sm.families.Binomial
     y = rng.random(200) < expit(predictor) if is_binary else rng.poisson(np.exp(predictor))
     fitted = sm.GLM(y * 1.0, np.vander(x, 2), family=family()).fit()
-    expected = float(jd.check_model(fitted, key=0).pvalue)
+    expected = float(jd.check_model(fitted, aspects="mean", key=0).pvalue)
     found = jd.regression_test(x, y, null=fitted.fittedvalues, key=0)
     assert found.pvalue == pytest.approx(expected, abs=0.005, rel=0.1)
     with pytest.raises(ValueError, match="check_model"):
