@@ -73,13 +73,14 @@ def _read_column(where: str, name: str, values: Any, missing: bool) -> tuple[Any
     with suppress(ValueError):
         if not is_factor:
             return numeric(where, in_numpy_time(values)), Column(name)
-    array = label_array(where, values, missing=missing)
+    array = label_array(where, values, missing=True)  # ``finite`` refuses a missing number
     if array.dtype.kind in "mM" and not is_factor:
         return _in_days(name, array)
     first = next((each for each in array.flat if each is not None), 0)
     if array.ndim != 1 or (isinstance(first, Real) and not is_factor):
         array = np.where(array == np.array(None), np.nan, array) if array.dtype == object else array
         return numeric(where, array), Column(name)
+    array = array if missing else label_array(where, array)
     levels, (codes,) = encode(array, order=own_order(values))
     count = len(levels) - (levels[-1] is None)
     levels = replace(levels, values=levels.values[:count])
