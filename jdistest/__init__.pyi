@@ -3,6 +3,7 @@ from . import plots as plots
 from . import simulate as simulate
 from . import testing as testing
 from .core.data import Counts as Counts
+from .core.distributions import Categorical as Categorical
 from .core.points import Points as Points
 from .core.results import Result as Result
 from .core.results import TestResult as TestResult

@@ -8,7 +8,15 @@ import numpy as np
 
 from jdistest.core.checks import as_key, number, numeric, require_concrete
 from jdistest.core.data import Data, Observed, label_of
-from jdistest.core.distributions import Distribution, align_all, is_array
+from jdistest.core.distributions import (
+    Distribution,
+    align_all,
+    has_rows,
+    is_array,
+    read_rivals,
+    row_of_each,
+    softmax,
+)
 from jdistest.core.domains import Coded, recode
 from jdistest.core.execution import Numeric
 from jdistest.core.frozen import Continuous, is_continuous
@@ -39,6 +47,7 @@ def assert_distribution(
     *,
     false_alarm: float = 1e-9,
     resolution: float | None = None,
+    alternative: Distribution | None = None,
 ) -> None:
     """Raise ``AssertionError``, saying what is off, if the draws do not follow ``reference``.
 
@@ -48,10 +57,12 @@ def assert_distribution(
     Args:
         data: samples ``(..., m)``, ``Counts``, a mapping from label to count, or ``Points``.
             Leading axes are pooled, and also checked one by one.
-        reference: one distribution, or one for each draw: a list, an array ``(..., m, n)``, or a
-            continuous one with arrays of parameters. Each may depend on the draws before it.
+        reference: one distribution, or one for each draw: a list, an array ``(..., m, n)``, a
+            ``Categorical``, or a continuous one with arrays of parameters. Each may depend on the
+            draws before it.
         false_alarm: the most often that a correct sampler may fail.
         resolution: the step to which a continuous sampler is meant to round; by default, none.
+        alternative: a ``Categorical`` that the draws are suspected to lean towards.
 
     Returns:
         Nothing, if it passes.
@@ -68,10 +79,18 @@ def assert_distribution(
     __tracebackhide__ = True  # pytest then points at the caller
     require_concrete(OUTSIDE_JIT, false_alarm)
     false_alarm = number("false_alarm", false_alarm, above=0, below=1, static=True)
+    rival = None
+    if alternative is not None or has_rows(reference):
+        tables, _ = read_rivals(reference, alternative)
+        require_concrete(OUTSIDE_JIT, tables)
+        reference = softmax(tables[0])
+        rival = None if alternative is None else np.reshape(tables[1], (-1, tables[1].shape[-1]))
     if is_continuous(reference):
         findings = _of_measurements(data, reference, resolution or 0, false_alarm)
     else:
-        findings = _of_labels(read_labels(data, reference, resolution), reference, false_alarm)
+        findings = _of_labels(
+            read_labels(data, reference, resolution), reference, rival, false_alarm
+        )
     if findings:
         raise AssertionError("\n".join(findings))
 
@@ -109,13 +128,15 @@ def _of_measurements(
     return lines
 
 
-def _of_labels(data: Observed, reference: Any, false_alarm: float) -> list[str]:
+def _of_labels(
+    data: Observed, reference: Any, rival: np.ndarray | None, false_alarm: float
+) -> list[str]:
     cells, rows = _aligned(data, reference)
     require_concrete(OUTSIDE_JIT, cells.data.symbols, data.weights, cells.mass)
     coded, table = cells.data, np.atleast_2d(cells.mass)
     if impossible := _impossible(coded, table, rows):
         return impossible
-    draws, pattern = _as_draws(coded, table, rows), None
+    draws, pattern = _as_draws(coded, table, rows)._replace(alternative=rival), None
     if cells.shares and cells.values is not None:
         values, weights = cells.values.ravel(), data.weights
         weights = None if weights is None else weights.reshape(-1, len(values)).sum(axis=0)
@@ -155,15 +176,7 @@ def _aligned(data: Observed, reference: Any) -> tuple[Cells, np.ndarray]:
         reference = reference.reshape(int(np.prod(steps)), reference.shape[-1])
     if not steps:
         return read_cells(data, reference), np.zeros(entries, int)
-    if data.weights is not None:
-        raise ValueError("data are counts, but reference is one for each draw; pass the samples.")
-    try:
-        rows = np.broadcast_to(np.arange(np.prod(steps)).reshape(steps), entries)
-    except ValueError:
-        raise ValueError(
-            f"reference has {steps} distributions, but data has shape {entries}; give one for "
-            "each draw, or use reference[..., None, :] for one per data set."
-        ) from None
+    rows = row_of_each(data, steps)
     coded, table, _ = align_all(data, reference, "reference")
     return Cells(coded, table), rows
 

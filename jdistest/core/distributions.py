@@ -1,6 +1,7 @@
 """The one way to take distributions, and to line data up with them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY
 from typing import Any, TypeAlias
 
 import jax
@@ -18,7 +19,7 @@ from jdistest.core.data import (
     split_labelled,
 )
 from jdistest.core.domains import Coded, on_range, recode, whole_symbols
-from jdistest.core.execution import AnyArray, is_traced, xp
+from jdistest.core.execution import AnyArray, PyTree, is_traced, xp
 from jdistest.core.frozen import SUM_TOLERANCE, Frozen, bulk, is_frozen, is_possible, leftover_mass
 from jdistest.core.jax_laws import is_discrete, is_jax_law, listing
 from jdistest.core.numerics import SHORT_SUM, epsilon, pad
@@ -27,20 +28,152 @@ from jdistest.core.threads import map_row_blocks
 
 TAIL_LABEL = "the far tail"
 UNKNOWN_LABEL = "an unlisted value"
+BFLOAT16_ROUNDING = 2.0**-7
+CATEGORICALS = {"Categorical", "CategoricalLogits", "CategoricalProbs"}  # in any library
+
+
+class Categorical(PyTree):
+    """Distributions on the labels ``0..n-1``: one, or a row for each draw.
+
+    Give either argument. The nearest equivalents are NumPyro's and Distrax's, which serve as well.
+
+    Args:
+        logits: ``(..., n)`` log probabilities, up to a constant in each row; ``-inf`` rules a
+            label out.
+        probs: ``(..., n)`` probabilities, which sum to 1 within the rounding of bfloat16.
+
+    Examples:
+        >>> rows = jd.Categorical(probs=[[0.9, 0.1], [0.2, 0.8]] * 10)
+        >>> bool(jd.identity_test([1, 0] * 10, rows, key=0).rejects())
+        True
+    """
+
+    _: KW_ONLY
+    logits: Any = None
+    probs: Any = None
+
+    # The rest is the interface of NumPyro's distributions.
+    event_shape = ()
+    is_discrete = True
+
+    def __post_init__(self) -> None:
+        if (self.logits is None) == (self.probs is None):
+            raise ValueError("Categorical takes either logits or probs; give one of them.")
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return np.shape(self.probs if self.logits is None else self.logits)[:-1]
+
+    def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+        logits = read_logits("Categorical", self)[0]
+        return jax.random.categorical(key, logits, shape=(*sample_shape, *self.batch_shape))
+
+    def support(self, labels: AnyArray) -> jax.Array:
+        return self.log_prob(labels) > -np.inf
+
+    def log_prob(self, labels: AnyArray) -> jax.Array:
+        logs = jax.nn.log_softmax(read_logits("Categorical", self)[0])
+        is_own = jax.nn.one_hot(labels, logs.shape[-1], dtype=bool)
+        return jnp.where(*jnp.broadcast_arrays(is_own, logs), -np.inf).max(axis=-1)
+
 
 # Probabilities over 0..n-1, a mapping from label to probability, or a frozen scipy.stats one.
-Distribution: TypeAlias = ArrayLike | Mapping[Any, Any] | Frozen
+Distribution: TypeAlias = ArrayLike | Mapping[Any, Any] | Frozen | Categorical
 
 
-def read_probabilities(name: str, values: Any) -> tuple[AnyArray, AnyArray]:
-    """Probabilities along the last axis, normalised, and whether each row is valid."""
+def is_softmax(value: Any) -> bool:
+    """Whether ``value`` is a ``Categorical``, ours or another library's."""
+    names = {kind.__name__ for kind in type(value).__mro__}
+    return bool(names & CATEGORICALS) and is_jax_law(value) and not tuple(value.event_shape)
+
+
+def has_rows(reference: Any) -> bool:
+    return is_softmax(reference) and bool(tuple(reference.batch_shape))
+
+
+def read_logits(name: str, law: Any) -> tuple[AnyArray, AnyArray]:
+    """The logits of a ``Categorical`` or of an array of probabilities, at most 0, and whether each
+    row is valid."""
+    if is_softmax(law):
+        # What a library was given comes before what it has derived, which may be clipped.
+        stored = ((k.lstrip("_"), v) for k, v in vars(law).items() if v is not None)
+        kind, values = next(each for each in stored if each[0] in ("logits", "probs"))
+    elif is_array(law):
+        kind, values = "probs", law
+    else:
+        raise ValueError(
+            f"{name} must be a jdistest.Categorical or an array of probabilities, to compare a "
+            "reference with an alternative; number the labels 0, 1, 2, ..."
+        )
+    if kind == "probs":
+        mass, valid = read_probabilities(name, values, BFLOAT16_ROUNDING)
+        with np.errstate(divide="ignore"):
+            return xp.log(mass), valid
+    logits = numeric(name, values)
+    if not logits.ndim or not logits.size:
+        raise ValueError(f"{name} has logits of shape {logits.shape}; give one for each label.")
+    logits = logits if logits.dtype in (np.float32, np.float64) else logits.astype(np.float32)
+    top = logits.max(axis=-1, keepdims=True)
+    valid = require(
+        xp.isfinite(top),
+        top,
+        lambda bad: (
+            f"{name} has a row of logits whose largest is {bad}; each must be a number or -inf, "
+            "and at least one of a row finite."
+        ),
+    )
+    return logits - top, valid
+
+
+def softmax(logits: AnyArray) -> AnyArray:
+    """Of logits from ``read_logits``."""
+    mass = xp.exp(logits)
+    return mass / mass.sum(axis=-1, keepdims=True)
+
+
+def read_rivals(reference: Any, alternative: Any) -> tuple[list[AnyArray], AnyArray]:
+    """The logits of a reference and of any alternative, in one shape, and each row's validity."""
+    logits, valid = read_logits("reference", reference)
+    if alternative is None:
+        return [logits], valid
+    other, is_valid = read_logits("alternative", alternative)
+    if other.shape != logits.shape and other.shape != logits.shape[-1:]:
+        raise ValueError(
+            f"alternative has shape {other.shape} but reference has shape {logits.shape}; give "
+            "both the same rows and labels."
+        )
+    return [logits, xp.broadcast_to(other, logits.shape)], valid & is_valid
+
+
+def row_of_each(data: Observed, shape: tuple[int, ...]) -> np.ndarray:
+    """Which of the references, an array of this ``shape``, each draw has."""
+    if data.weights is not None:
+        raise ValueError("data are counts, but reference is one for each draw; pass the samples.")
+    try:
+        return np.broadcast_to(
+            np.arange(np.prod(shape, dtype=int)).reshape(shape), data.symbols.shape
+        )
+    except ValueError:
+        raise ValueError(
+            f"reference has {shape} distributions, but data has shape {data.symbols.shape}; give "
+            "one for each draw, or use reference[..., None, :] for one per data set."
+        ) from None
+
+
+def read_probabilities(name: str, values: Any, rounding: float = 0) -> tuple[AnyArray, AnyArray]:
+    """Probabilities along the last axis, normalised, and whether each row is valid. They may have
+    been through a relative ``rounding`` that is coarser than their type's."""
     array = numeric(name, values)
     if not array.ndim or not array.size:
         raise ValueError(f"{name} must be a sequence of probabilities, got {values!r}.")
-    rounding = epsilon(array)
+    rounding = max(rounding, epsilon(array))
     if array.dtype not in (np.float32, np.float64):
         array = array.astype(float)
     total, valid = _row_totals(name, array)
+    if not is_traced(array) and np.any(abs(total - 1) > SUM_TOLERANCE):
+        with np.errstate(over="ignore"):
+            was_bfloat16 = np.array_equal(array, array.astype(jnp.bfloat16).astype(array.dtype))
+        rounding = max(rounding, BFLOAT16_ROUNDING * was_bfloat16)
     valid &= require(
         xp.abs(total - 1) <= max(SUM_TOLERANCE, 2 * rounding),
         total,
@@ -102,9 +235,8 @@ def align_all(
 
 
 def is_array(distribution: Distribution) -> bool:
-    return not (
-        is_labelled(distribution) or is_frozen(distribution) or hasattr(distribution, "cdf")
-    )
+    is_law = is_frozen(distribution) or is_jax_law(distribution) or hasattr(distribution, "cdf")
+    return not (is_law or is_labelled(distribution))
 
 
 def _align_array(data: Observed, values: Any, name: str, ndim: int) -> tuple[Coded, AnyArray]:
@@ -190,6 +322,9 @@ def _align_frame(data: Observed, frame: Any, name: str) -> tuple[Coded, AnyArray
 def listed_probabilities(
     name: str, distribution: Distribution
 ) -> tuple[np.ndarray, AnyArray, AnyArray]:
+    if is_softmax(distribution) and not has_rows(distribution):
+        logits, valid = read_logits(name, distribution)
+        return np.arange(len(logits)), softmax(logits.astype(float)), valid
     if is_jax_law(distribution) and is_discrete(distribution) is True:
         return *listing(name, distribution), np.array(True)
     if is_frozen(distribution) or callable(getattr(distribution, "cdf", None)):

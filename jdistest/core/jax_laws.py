@@ -86,9 +86,6 @@ def listing(name: str, law: Any) -> tuple[np.ndarray, AnyArray]:
             "probabilities as an array."
         )
     with jax.core.eval_context():
-        if any(kind.__name__.startswith("Categorical") for kind in type(law).__mro__):
-            mass = np.asarray(getattr(law, "probs_parameter", lambda: law.probs)(), float)
-            return np.arange(len(mass)), mass / mass.sum()
         drawn = np.sort(_trial_draws(law))
         for reach in REACHES:
             offsets = np.arange(-reach, reach + 1)

@@ -15,7 +15,7 @@ from jdistest.goodness_of_fit.tail_bounds import (
 )
 
 BLOCK_CELLS = 2**18
-N_CHECKS = 8  # unevenness, tilt, the ends and insides of two orderings, bits, each data set
+N_CHECKS = 4  # unevenness, tilt, bits and each data set; beside each ordering's ends and inside
 FEW_CUTS = CUTS[::5]  # for each data set of a batch
 # The places in ``CUTS`` at which the inner parts of an ordering start and stop.
 PARTS = np.array([(a, a + n) for n in (1, 3, 9, 27) for a in range(len(CUTS) - n)]).T
@@ -40,6 +40,7 @@ SYMBOLS = Wording(
         "label": ("first values", "last values"),
     },
 )
+FAVOURED = ("values that the alternative favours least", "values that the alternative favours most")
 # For cells of a continuous reference, whose mass falls from the median outwards.
 VALUES = Wording(
     "Some narrow ranges of values are drawn too often or too seldom.",
@@ -60,6 +61,7 @@ class Draws(NamedTuple):
     symbol: np.ndarray
     weight: np.ndarray
     data_set: np.ndarray
+    alternative: np.ndarray | None = None  # logits, in the shape of ``table``
 
     def blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray, slice, tuple[np.ndarray, ...]]]:
         """Normalised rows, the draws from each, which entries those are, and their cells."""
@@ -93,7 +95,8 @@ def audit(
 ) -> list[Fault]:
     """The strongest fault of each kind, strongest first. No draw may be impossible."""
     faults, apart = [_uneven(draws, wording.uneven), _tilted(draws, wording.tilted)], []
-    for order, ends in wording.ends.items():
+    orders = wording.ends | ({} if draws.alternative is None else {"alternative": FAVOURED})
+    for order, ends in orders.items():
         spans = _spans(draws, order)
         below = _below(CUTS, spans, draws.weight, np.zeros_like(draws.data_set))
         faults.append(min(_at_an_end(below, CUTS, ends)[0], _inside(below[0], ends[0])))
@@ -101,11 +104,14 @@ def audit(
             below = _below(FEW_CUTS, spans, draws.weight, draws.data_set)
             (bound, words), index = _at_an_end(below, FEW_CUTS, ends)
             name = list(map(int, np.unravel_index(index, batch_shape)))
-            apart.append(Fault(bound + np.log(2 * len(below)), f"In data set {name}, t{words[1:]}"))
+            bound += np.log(len(orders) * len(below))
+            apart.append(Fault(bound, f"In data set {name}, t{words[1:]}"))
     faults += sorted(apart)[:1]
     if pattern:
         faults.append(Fault(float(pattern.log_pvalue), pattern.words()))
-    return sorted(Fault(bound + np.log(N_CHECKS), words) for bound, words in faults)
+    return sorted(
+        Fault(bound + np.log(N_CHECKS + 2 * len(orders)), words) for bound, words in faults
+    )
 
 
 def _uneven(draws: Draws, words: str) -> Fault:
@@ -141,8 +147,12 @@ def _tilted(draws: Draws, wordings: tuple[str, str]) -> Fault:
 def _spans(draws: Draws, order: str) -> tuple[np.ndarray, np.ndarray]:
     """The mass before each entry's symbol in an ordering, and its own."""
     start, width = np.empty((2, len(draws.row)))
+    stop = 0
     for mass, _, entries, cells in draws.blocks():
         ranking = np.argsort(mass, axis=1) if order == "probability" else None
+        if order == "alternative" and draws.alternative is not None:
+            logits = draws.alternative[stop : (stop := stop + len(mass))]
+            ranking = np.argsort(logits - np.log(mass + 1e-300), axis=1)
         ordered = mass if ranking is None else np.take_along_axis(mass, ranking, axis=1)
         before = np.zeros_like(mass)
         np.cumsum(ordered[:, :-1], axis=1, out=before[:, 1:])

@@ -9,7 +9,7 @@ import numpy as np
 from jdistest.core.calibration import check_resamples
 from jdistest.core.checks import Key, Scalar, as_key, read_tolerance, whole
 from jdistest.core.data import Data, Labels, read_data
-from jdistest.core.distributions import Distribution
+from jdistest.core.distributions import Distribution, has_rows
 from jdistest.core.domains import numbered_within, on_range, remainders
 from jdistest.core.entry import entry_point
 from jdistest.core.frozen import Continuous, is_continuous
@@ -21,6 +21,7 @@ from jdistest.goodness_of_fit.continuous import continuous_identity
 from jdistest.goodness_of_fit.listed import listed_identity
 from jdistest.goodness_of_fit.repeats import SYMBOLS_PER_DRAW, repeats_test
 from jdistest.goodness_of_fit.result import IdentityResult
+from jdistest.goodness_of_fit.tokens import rowwise_identity
 from jdistest.goodness_of_fit.transform import read_labels
 
 UNSEEN_LABEL = "an unseen value"
@@ -36,6 +37,7 @@ def identity_test(
     n_resamples: int = ...,
     resolution: float | None = ...,
     known: Mapping[str, float] | None = ...,
+    alternative: Distribution | None = ...,
 ) -> IdentityResult: ...
 @overload
 def identity_test(
@@ -51,6 +53,7 @@ def identity_test(
     n_resamples: int = 9999,
     resolution: float | None = None,
     known: Mapping[str, float] | None = None,
+    alternative: Distribution | None = None,
 ) -> TestResult:
     """Test H0: the draws are independent and follow ``reference``.
 
@@ -63,17 +66,22 @@ def identity_test(
     A continuous SciPy family, such as ``stats.norm``, is fitted by maximum likelihood, and H0 is
     that some member of it is true. The p-value allows for the fit, and is then approximate.
 
+    A ``Categorical`` may have a row for each draw, as for a language model's tokens or a
+    classifier's labels. The p-value is exact unless a row depends on earlier draws.
+
     Args:
         data: samples ``(..., m)``, ``Counts``, a mapping from label to count, or ``Points``.
-        reference: probabilities over ``0..n-1``, a mapping, a distribution of SciPy, NumPyro or
-            Distrax, a continuous one with a ``cdf``, or a continuous SciPy family. Only pass a
-            distribution that was not fitted to these data.
+        reference: probabilities over ``0..n-1``, a mapping, a ``Categorical``, a distribution of
+            SciPy, NumPyro or Distrax, a continuous one with a ``cdf``, or a continuous SciPy
+            family. Only pass a distribution that was not fitted to these data.
         key: a JAX key or an integer seed.
         tolerance: the total variation distance that the hypothesis allows, if it is discrete.
         n_resamples: the most resamples to draw; the p-value is at least 1 / (n_resamples + 1).
         resolution: the step to which measurements were rounded, or 0. By default it is read off
             the values, whatever their units and origin.
         known: the parameters of a family that are not to be fitted, as in ``{"loc": 0}``.
+        alternative: a ``Categorical`` that the draws are suspected to lean towards, such as a
+            draft model's. It gets a third of the level.
 
     Returns:
         ``pvalue``, the ``departure`` that carried the evidence, an ``explanation`` that names
@@ -91,6 +99,11 @@ def identity_test(
     words = "Identity test", "the data follow the reference"
     if known is not None and not (hasattr(reference, "freeze") and is_continuous(reference)):
         raise ValueError("known is for a continuous SciPy family, as in stats.gamma; leave it out.")
+    if alternative is not None or has_rows(reference):
+        if allowed is not None:
+            raise ValueError("tolerance needs one reference and no alternative; leave it out.")
+        labels = read_labels(data, None, resolution)
+        return rowwise_identity(labels, reference, alternative, key, n_resamples).worded(*words)
     if is_continuous(reference) and allowed is None:
         result = continuous_identity(data, reference, known, resolution, key, n_resamples)
         if result.names:

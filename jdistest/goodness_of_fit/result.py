@@ -23,6 +23,8 @@ from jdistest.core.results import (
 )
 from jdistest.goodness_of_fit.bits import BITS, Pattern
 from jdistest.goodness_of_fit.order import ORDER
+from jdistest.kernels.views import Views
+from jdistest.search.engine import Evidence
 from jdistest.search.findings import range_text, value_text
 
 IMPOSSIBLE = Departure("impossible_symbol", "the data have a value of probability zero")
@@ -166,6 +168,16 @@ class IdentityResult(JointResult):
         if params := self.params:
             entries["params"] = {name: np.asarray(each).tolist() for name, each in params.items()}
         return entries
+
+
+def by_kind(views: Views, evidence: Evidence) -> Calibrated:
+    """One data set's evidence. The statistic is roughly minus the log of p, and positive."""
+    found, strengths = evidence.pvalues, views.best_by_kind(views.best_by_view(evidence.strengths))
+    best, null = (as_float(xp.logaddexp(0, x)) for x in (strengths.max(), found.null_quantiles))
+    leading = xp.argmax(strengths).astype(np.int32)
+    return Calibrated(
+        found.pvalue, found.by_kind, leading, best, null, null.mean(), null.std(), found.n_drawn
+    )
 
 
 def identity_result(

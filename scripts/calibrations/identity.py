@@ -12,7 +12,10 @@ from tests.reference.identity import (
     classical,
     faulty_normals,
     faulty_samplers,
+    markov_tokens,
     normalised,
+    speculative,
+    tokens,
     unlike_normals,
     zipf,
 )
@@ -226,3 +229,36 @@ def assertion() -> Iterator[str]:
         samples = rng.multinomial(draws, zipf(symbols), 300)
         found = _failures(samples, zipf(symbols), 0.05)
         yield f"correct, {symbols:,} symbols, {draws:,} draws: {found}"
+
+
+def _of_rows(drawn: np.ndarray, logits: np.ndarray, draft: Any = None, key: int = 0) -> Any:
+    rival = None if draft is None else jd.Categorical(logits=draft)
+    rows = jd.Categorical(logits=logits)
+    return jd.identity_test(drawn, rows, alternative=rival, key=key, n_resamples=999)
+
+
+def token_size() -> Iterator[str]:
+    """True rows at 0.05 and 0.01; 1,000 data sets of 100 tokens, 999 resamples."""
+    rng = np.random.default_rng(0)
+    table = rng.normal(0, 2, (20, 20))
+    ending = np.where(np.arange(20)[:, None] == 19, np.where(np.arange(20) == 19, 0, -99), table)
+    logits = rng.normal(0, 3, (1000, 100, 20))
+    for name, (drawn, rows) in {
+        "fixed rows": (tokens(rng, logits), logits),
+        "a Markov chain": markov_tokens(rng, table, (1000, 100)),
+        "one that ends in padding": markov_tokens(rng, ending, (1000, 100)),
+    }.items():
+        yield _sizes(name, [_of_rows(drawn, rows, rows + rng.normal(size=rows.shape))])
+
+
+def token_power() -> Iterator[str]:
+    """Faulty decoders at 0.05 and 0.01; 100 data sets of 2,000 tokens, logits 3N over 200."""
+    rng = np.random.default_rng(1)
+    logits = rng.normal(0, 3, (2000, 200))
+    draft, kept = logits + rng.normal(size=logits.shape), np.sort(logits)[:, -40:-39]
+    for name, draw, rival in [
+        ("temperature 1.05", lambda: tokens(rng, logits / 1.05), None),
+        ("top 40", lambda: tokens(rng, np.where(logits >= kept, logits, -99)), None),
+        ("speculative, given its draft", lambda: speculative(rng, logits, draft, True), draft),
+    ]:
+        yield _sizes(name, [_of_rows(draw(), logits, rival, key) for key in range(100)])

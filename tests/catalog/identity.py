@@ -36,6 +36,16 @@ CASES = [
         (np.float32(_rng.logistic(size=(2, 60)).round(1)), np.float32([0, 0.5])),
     ),
     Case(
+        "identity_test:rows",
+        lambda data, logits: jd.identity_test(
+            data,
+            jd.Categorical(logits=logits),
+            alternative=jd.Categorical(logits=logits[::-1]),
+            **_OPTIONS,
+        ),
+        (_SAMPLES, np.random.default_rng(6).normal(0, 0.5, (2, 60, 4)).astype(np.float32)),
+    ),
+    Case(
         "uniformity_test",
         lambda data: jd.uniformity_test(data, domain_size=10**5, **_OPTIONS),
         (_rng.integers(10**5, size=(2, 900)),),

@@ -32,6 +32,12 @@ def _measurements(rng, has_effect, step=0, draws=1000):
     return step * np.round(sample / step) if step else sample, np.array([0.0, 1.0])
 
 
+def _tokens(rng, has_effect, size=SIZE, draws=300):
+    """Draws at a temperature of 1 or 2, and their logits."""
+    logits = rng.normal(0, 2, (draws, size))
+    return rng.gumbel(logits / (1 + has_effect)).argmax(axis=1), logits
+
+
 def _origin_and_unit(marks):
     marks = numeric("marks", marks)
     return marks.min(), marks.max() - marks.min()
@@ -134,6 +140,14 @@ CASES = [
         lambda data, size=SIZE: rejects(jd.uniformity_test(data, domain_size=size, **OPTIONS)),
         fixed=["columns"],
         limits=[*_either_side("size", 4096, draws=200), {"size": 2**62}],
+    ),
+    Case(
+        "identity_test:rows",
+        _tokens,
+        lambda data, rows: rejects(jd.identity_test(data, jd.Categorical(logits=rows), **OPTIONS)),
+        paired=True,
+        fixed=LABELS,
+        limits=[{"size": 62, "draws": 64}],
     ),
     Case("identity_test:measurements", _measurements, _identity, fixed=["columns"], limits=DRAWS),
     Case(

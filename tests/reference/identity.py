@@ -100,3 +100,31 @@ def unlike_normals(rng, shape):
         "uniform": rng.random(shape),
         "two humps": rng.normal(size=shape) + rng.choice([-1.4, 1.4], shape),
     }
+
+
+def tokens(rng, logits):
+    return rng.gumbel(logits).argmax(axis=-1)
+
+
+def speculative(rng, target, draft, is_faulty):
+    """Tokens from two arrays of logits. The fault redraws from the target, not the residual."""
+    p, q = normalised(np.exp(target)), normalised(np.exp(draft))
+    proposed = tokens(rng, draft)
+    chance = np.take_along_axis(p / q, proposed[..., None], -1)[..., 0]
+    redrawn = tokens(rng, target if is_faulty else np.log(np.maximum(p - q, 1e-300)))
+    return np.where(rng.random(chance.shape) < chance, proposed, redrawn)
+
+
+def markov_tokens(rng, table, shape):
+    """Sequences whose row of logits is chosen by the token before, and those rows."""
+    drawn = np.zeros((*shape[:-1], shape[-1] + 1), int)
+    for step in range(shape[-1]):
+        drawn[..., step + 1] = tokens(rng, table[drawn[..., step]])
+    return drawn[..., 1:], table[drawn[..., :-1]]
+
+
+def surprisal_score(drawn, logits):
+    """The score test of the temperature, which is standard normal in the limit."""
+    mass = normalised(np.exp(logits))
+    centred = (mass * logits).sum(axis=1, keepdims=True) - logits
+    return centred[np.arange(len(drawn)), drawn].sum() / np.sqrt((mass * centred**2).sum())
