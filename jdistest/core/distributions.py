@@ -74,7 +74,8 @@ class Categorical(PyTree):
     def log_prob(self, labels: AnyArray) -> jax.Array:
         logs = jax.nn.log_softmax(read_logits("Categorical", self)[0])
         is_own = jax.nn.one_hot(labels, logs.shape[-1], dtype=bool)
-        return jnp.where(*jnp.broadcast_arrays(is_own, logs), -np.inf).max(axis=-1)
+        is_own, logs = jnp.broadcast_arrays(is_own, logs)
+        return jnp.where(is_own, logs, -np.inf).max(axis=-1)
 
 
 # Probabilities over 0..n-1, a mapping from label to probability, or a frozen scipy.stats one.
@@ -170,7 +171,7 @@ def read_probabilities(name: str, values: Any, rounding: float = 0) -> tuple[Any
     if array.dtype not in (np.float32, np.float64):
         array = array.astype(float)
     total, valid = _row_totals(name, array)
-    if not is_traced(array) and np.any(abs(total - 1) > SUM_TOLERANCE):
+    if not is_traced(array) and np.any(np.abs(total - 1) > SUM_TOLERANCE):
         with np.errstate(over="ignore"):
             was_bfloat16 = np.array_equal(array, array.astype(jnp.bfloat16).astype(array.dtype))
         rounding = max(rounding, BFLOAT16_ROUNDING * was_bfloat16)

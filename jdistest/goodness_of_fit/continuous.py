@@ -14,32 +14,36 @@ from jdistest.core.domains import recode
 from jdistest.core.execution import AnyArray, dispatch, xp
 from jdistest.core.frozen import is_family
 from jdistest.core.laws import Law, is_circular
-from jdistest.core.loops import map_batch, map_rows
+from jdistest.core.loops import map_rows
 from jdistest.core.numerics import as_float
 from jdistest.core.points import Column, Points
-from jdistest.core.results import Calibration, Explanation, explain
+from jdistest.core.results import Calibration
 from jdistest.goodness_of_fit import fitted, order
 from jdistest.goodness_of_fit.likelihood import fit, read_family
 from jdistest.goodness_of_fit.nulls import dense_plan
 from jdistest.goodness_of_fit.result import (
-    IMPOSSIBLE,
+    CHAIN,
+    OUTSIDE,
     IdentityResult,
     Profile,
     from_origin,
     identity_result,
+    only_strays,
     profile_of,
 )
+from jdistest.goodness_of_fit.stein import stein_identity
 from jdistest.goodness_of_fit.transform import (
     MANY,
     Levels,
     lattice_of,
     looks_fitted,
+    looks_serial,
     read_measurements,
     read_reference,
     transform,
 )
+from jdistest.selection.densities import Density
 
-OUTSIDE = IMPOSSIBLE._replace(wording="the data have a value that the reference rules out")
 N_FINE = 2048  # cells on either side of the median, before those of the far tails
 TRACED = "SciPy's families are fitted in NumPy, so data cannot be traced; call this outside jit."
 FITTED = (
@@ -56,6 +60,7 @@ def continuous_identity(
     resolution: float | None,
     key: jax.Array,
     n_resamples: int,
+    is_serial: bool,
 ) -> IdentityResult:
     measured = given = read_measurements(data)
     ascending, size = measured.sorted(), measured.values.shape[-1]
@@ -83,6 +88,9 @@ def continuous_identity(
     if is_circular(law.source):
         measured = measured._replace(values=law.wrapped(measured.values))
         ascending = measured.sorted()
+    if is_serial:
+        levels = transform(measured, law, step, key)
+        return _of_chain(levels._replace(valid=levels.valid & valid), key, n_resamples)
     levels = transform(ascending if law.is_shared else measured, law, step, key)
     binned, column = profile(ascending.values if law.is_shared else None, step, levels)
     mass, plan = as_float(np.diff(order.EDGES)), dense_plan(order.N_BINS, np.asarray(size))
@@ -91,7 +99,19 @@ def continuous_identity(
     result = _test(key, binned, strays, levels.valid & valid, more, null, freedom, n_resamples)
     note = ON_LEVELS if not law.is_shared else FITTED * (not names and looks_fitted(law, given))
     calibration: Calibration = "approximate" if freedom else "exact"
+    result = replace(result, remarks=(CHAIN,) * looks_serial(given))
     return replace(result, column=column, note=note, names=names, calibration=calibration)
+
+
+def _logistic(points: jax.Array) -> jax.Array:
+    return jax.scipy.stats.logistic.logpdf(points[:, 0])
+
+
+def _of_chain(levels: Levels, key: jax.Array, n_resamples: int) -> IdentityResult:
+    """The log odds of the CDF's values are logistic, however the draws depend on each other."""
+    odds = xp.clip(_log_odds(levels.below, levels.above), -30, 30)
+    odds = xp.where(levels.valid[..., None], odds, np.nan)[..., None]
+    return stein_identity(odds, Density(_logistic), True, key, n_resamples, levels.is_impossible)
 
 
 def _require_rows_of_draws(shape: tuple[int, ...], law: Law) -> None:
@@ -164,9 +184,6 @@ def _test(
     freedom: fitted.Freedom | None,
     n_resamples: int,
 ) -> IdentityResult:
-    def no_symbols(strays: AnyArray) -> Explanation:
-        return replace(explain(0 * strays[None], 0 * strays[None]), novel_draws=strays)
-
     if freedom is None:
         observed = order.statistics(binned.observed, binned.expected)
         found = order.judge(key, observed, null, n_resamples)
@@ -175,7 +192,7 @@ def _test(
     return identity_result(
         found,
         order.DEPARTURES if freedom is None else fitted.DEPARTURES,
-        map_batch(no_symbols, xp.asarray(strays), np.shape(strays), 1),
+        only_strays(strays),
         valid,
         n_resamples,
         units=None,

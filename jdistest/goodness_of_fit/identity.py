@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import cast, overload
+from typing import Literal, cast, overload
 
 import numpy as np
 
 from jdistest.core.calibration import check_resamples
-from jdistest.core.checks import Key, Scalar, as_key, read_tolerance, whole
+from jdistest.core.checks import Key, Scalar, as_key, one_of, read_tolerance, whole
 from jdistest.core.data import Data, Labels, read_data
 from jdistest.core.distributions import Distribution, has_rows
 from jdistest.core.domains import numbered_within, on_range, remainders
 from jdistest.core.entry import entry_point
-from jdistest.core.frozen import Continuous, is_continuous
+from jdistest.core.frozen import Continuous, is_continuous, is_family
 from jdistest.core.points import Points, require_labels
 from jdistest.core.results import TestResult
 from jdistest.distance.tolerant import TolerantResult, tolerant_identity
@@ -21,8 +21,10 @@ from jdistest.goodness_of_fit.continuous import continuous_identity
 from jdistest.goodness_of_fit.listed import listed_identity
 from jdistest.goodness_of_fit.repeats import SYMBOLS_PER_DRAW, repeats_test
 from jdistest.goodness_of_fit.result import IdentityResult
+from jdistest.goodness_of_fit.stein import stein_identity
 from jdistest.goodness_of_fit.tokens import rowwise_identity
 from jdistest.goodness_of_fit.transform import read_labels
+from jdistest.selection.densities import Density
 
 UNSEEN_LABEL = "an unseen value"
 MAX_LISTED = 2**25  # symbols of a uniform reference that is written out
@@ -31,13 +33,14 @@ MAX_LISTED = 2**25  # symbols of a uniform reference that is written out
 @overload
 def identity_test(
     data: Data | Points,
-    reference: Distribution | Continuous,
+    reference: Distribution | Continuous | Density,
     *,
     key: Key,
     n_resamples: int = ...,
     resolution: float | None = ...,
     known: Mapping[str, float] | None = ...,
     alternative: Distribution | None = ...,
+    dependence: Literal["independent", "serial"] = ...,
 ) -> IdentityResult: ...
 @overload
 def identity_test(
@@ -46,7 +49,7 @@ def identity_test(
 @entry_point
 def identity_test(
     data: Data | Points,
-    reference: Distribution | Continuous,
+    reference: Distribution | Continuous | Density,
     *,
     key: Key,
     tolerance: Scalar = 0.0,
@@ -54,6 +57,7 @@ def identity_test(
     resolution: float | None = None,
     known: Mapping[str, float] | None = None,
     alternative: Distribution | None = None,
+    dependence: Literal["independent", "serial"] = "independent",
 ) -> TestResult:
     """Test H0: the draws are independent and follow ``reference``.
 
@@ -69,11 +73,14 @@ def identity_test(
     A ``Categorical`` may have a row for each draw, as for a language model's tokens or a
     classifier's labels. The p-value is exact unless a row depends on earlier draws.
 
+    A ``Density`` needs only ``log_prob``, up to a constant and in any dimension. It is tested by
+    Stein's identity, with an approximate p-value, and the result names the coordinate.
+
     Args:
         data: samples ``(..., m)``, ``Counts``, a mapping from label to count, or ``Points``.
         reference: probabilities over ``0..n-1``, a mapping, a ``Categorical``, a distribution of
-            SciPy, NumPyro or Distrax, a continuous one with a ``cdf``, or a continuous SciPy
-            family. Only pass a distribution that was not fitted to these data.
+            SciPy, NumPyro or Distrax, a continuous one with a ``cdf``, a ``Density``, or a
+            continuous SciPy family. Only pass a distribution that was not fitted to these data.
         key: a JAX key or an integer seed.
         tolerance: the total variation distance that the hypothesis allows, if it is discrete.
         n_resamples: the most resamples to draw; the p-value is at least 1 / (n_resamples + 1).
@@ -82,6 +89,7 @@ def identity_test(
         known: the parameters of a family that are not to be fitted, as in ``{"loc": 0}``.
         alternative: a ``Categorical`` that the draws are suspected to lean towards, such as a
             draft model's. It gets a third of the level.
+        dependence: "serial" for measurements that are a Markov chain, in the order drawn.
 
     Returns:
         ``pvalue``, the ``departure`` that carried the evidence, an ``explanation`` that names
@@ -99,13 +107,25 @@ def identity_test(
     words = "Identity test", "the data follow the reference"
     if known is not None and not (hasattr(reference, "freeze") and is_continuous(reference)):
         raise ValueError("known is for a continuous SciPy family, as in stats.gamma; leave it out.")
+    is_serial = one_of("dependence", dependence, ("independent", "serial")) == "serial"
+    if isinstance(reference, Density):
+        if any(each is not None for each in (allowed, resolution, alternative)):
+            raise ValueError("a Density takes no tolerance, resolution or alternative; omit them.")
+        return stein_identity(data, reference, is_serial, key, n_resamples).worded(*words)
+    if is_serial and (is_family(reference) or not is_continuous(reference)):
+        raise ValueError(
+            'dependence="serial" needs a Density, or a continuous reference with its parameters; '
+            "for any other, thin the chain until its draws are independent."
+        )
     if alternative is not None or has_rows(reference):
         if allowed is not None:
             raise ValueError("tolerance needs one reference and no alternative; leave it out.")
         labels = read_labels(data, None, resolution)
         return rowwise_identity(labels, reference, alternative, key, n_resamples).worded(*words)
     if is_continuous(reference) and allowed is None:
-        result = continuous_identity(data, reference, known, resolution, key, n_resamples)
+        result = continuous_identity(
+            data, reference, known, resolution, key, n_resamples, is_serial
+        )
         if result.names:
             words = words[0], f"the data follow some member of the {reference.name} family"  # type: ignore[union-attr]
         return result.worded(*words)

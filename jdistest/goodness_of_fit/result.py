@@ -14,11 +14,14 @@ from jdistest.core.numerics import as_float, deviance
 from jdistest.core.points import Column, Columns, recentred
 from jdistest.core.results import (
     LEVEL,
+    N_NAMED,
     Calibrated,
     Departure,
     Explanation,
     JointResult,
+    explain,
     hidden,
+    rejects,
     seen_and_expected,
 )
 from jdistest.goodness_of_fit.bits import BITS, Pattern
@@ -28,6 +31,8 @@ from jdistest.search.engine import Evidence
 from jdistest.search.findings import range_text, value_text
 
 IMPOSSIBLE = Departure("impossible_symbol", "the data have a value of probability zero")
+OUTSIDE = IMPOSSIBLE._replace(wording="the data have a value that the reference rules out")
+CHAIN = 'Dependent draws could explain this too; for a Markov chain, pass dependence="serial".'
 # The deviance that the first and the second named range need. Chance alone gives about 5.
 LEAST_DEVIANCES = (4.0, 9.0)
 MANY_TIES = 0.1  # of the draws; a million float32 draws have a few per cent
@@ -95,8 +100,13 @@ class IdentityResult(JointResult):
 
     Attributes:
         resolution: the step to which measurements were taken to be rounded, or 0; None for labels.
+        columns: against a ``Density``, the names of the coordinates.
+        column_pvalues: each coordinate's own evidence, adjusted for the whole search.
     """
 
+    columns: tuple[str, ...] = static(default=(), hidden=True)
+    column_pvalues: jax.Array | None = hidden(default=None)
+    leading_columns: jax.Array | None = hidden(default=None)  # the two that show the most
     resolution: jax.Array | None = hidden(default=None)
     ties: jax.Array | None = hidden(default=None)  # measurements that equal an earlier one
     # Each parameter as a sum of two floats, which keeps its digits in float32.
@@ -134,9 +144,21 @@ class IdentityResult(JointResult):
             return True
         return bool(self.marginal_pvalues[self.departures.index(kind.name)] <= LEVEL)
 
+    def finding(self) -> str:
+        leading = () if self.leading_columns is None else self.leading_columns
+        names = [self.columns[place] for place in leading]
+        return super().finding().format(*names)
+
     def details(self) -> list[str]:
         lines = super().details()
-        if self.resolution is not None and (strays := int(self.explanation.novel_draws)):
+        if self.columns[1:] and self.pvalue > 0:
+            pvalues = np.asarray(self.column_pvalues)
+            found = [j for j in np.argsort(pvalues, stable=True) if rejects(pvalues[j], LEVEL)]
+            listed = ", ".join(f"{self.columns[j]} (p = {pvalues[j]:.2g})" for j in found[:N_NAMED])
+            more = f", and {len(found) - N_NAMED:,} more" * (len(found) > N_NAMED)
+            lines[1:1] = [f"Coordinates that show it: {listed}{more}."] * bool(found)
+        is_measured = self.resolution is not None or self.columns
+        if is_measured and (strays := int(self.explanation.novel_draws)):
             lines.append(f"Values outside the reference's support: {strays:,}.")
         if self.pattern and self._saw(BITS):
             lines.append(self.pattern.words())
@@ -161,6 +183,9 @@ class IdentityResult(JointResult):
 
     def _entries(self) -> dict[str, Any]:
         entries = super()._entries()
+        if self.columns:
+            pvalues = np.moveaxis(np.asarray(self.column_pvalues), -1, 0).tolist()
+            entries["column_pvalues"] = dict(zip(self.columns, pvalues, strict=True))
         if self.profile:
             entries["ranges"] = self.ranges()
         if self.resolution is not None:
@@ -168,6 +193,15 @@ class IdentityResult(JointResult):
         if params := self.params:
             entries["params"] = {name: np.asarray(each).tolist() for name, each in params.items()}
         return entries
+
+
+def only_strays(strays: AnyArray) -> Explanation:
+    """That of measurements, which have no symbols to name, but so many impossible draws."""
+
+    def one(strays: AnyArray) -> Explanation:
+        return replace(explain(0 * strays[None], 0 * strays[None]), novel_draws=strays)
+
+    return map_batch(one, xp.asarray(strays), np.shape(strays), 1)
 
 
 def by_kind(views: Views, evidence: Evidence) -> Calibrated:

@@ -138,6 +138,16 @@ def looks_fitted(law: Law, data: Measurements) -> bool:
     return bool(min(shift, shift**2 / 2 + spread**2 / 4) < COINCIDENCE)
 
 
+@np.errstate(all="ignore")
+def looks_serial(data: Measurements) -> bool:
+    """Whether one data set's neighbours are too alike for chance, and not from being sorted."""
+    if data.values.ndim > 1 or is_traced(data.values) or len(data.values) < MANY:
+        return False
+    centred, steps = data.values - data.values.mean(), np.diff(data.values)
+    correlation = centred[1:] @ centred[:-1] / (centred @ centred)
+    return bool(correlation * len(centred) ** 0.5 > 3 and steps.min() < 0 < steps.max())
+
+
 def lattice_of(ascending: Measurements, resolution: float | None = None) -> Lattice:
     """That of each data set. It has no step if the values were rounded only to their type."""
     step, origin = find_lattice(ascending.values, resolution=resolution)

@@ -21,16 +21,17 @@ POINTS_AT_ONCE = 128  # against every kernel of an estimate
 
 
 class Density(PyTree):
-    """A hypothesis that can be evaluated and drawn from.
+    """A hypothesis that can be evaluated and, for selection, drawn from.
 
     Parameters that are bound with `jax.tree_util.Partial` are the leaves of this pytree. The
     nearest equivalent is a subclass of `scipy.stats.rv_continuous`.
 
     Args:
         log_prob: Takes points `(m, d)` to their normalised log densities `(m,)`, which are `-inf`
-            outside the support. NaN is an error.
+            outside the support. NaN is an error. `identity_test` needs no normaliser.
         sample: Takes a JAX key and a number `m` to independent draws `(m, d)`. If they are whole
             numbers, such as sequences of tokens, `log_prob` gets whole numbers too.
+            `identity_test` does not use it.
 
     Examples:
         >>> def normal(mean):
@@ -44,10 +45,12 @@ class Density(PyTree):
     """
 
     log_prob: Callable[[jax.Array], jax.Array]
-    sample: Callable[[jax.Array, int], jax.Array]
+    sample: Callable[[jax.Array, int], jax.Array] | None = None
 
     def __post_init__(self) -> None:
         for name, function in vars(self).items():
+            if name == "sample" and function is None:
+                continue
             if not callable(function):
                 raise ValueError(f"{name} must be a function, got {function!r}.")
             vars(self)[name] = function if isinstance(function, Partial) else Partial(function)
@@ -127,6 +130,8 @@ def read_model(name: str, value: Any, start: float | None = None) -> Model:
 
 
 def _from_functions(name: str, density: Density) -> Model:
+    if density.sample is None:
+        raise ValueError(f"{name} has no sample, but selection needs its draws; give Density one.")
     points = density.sample(jax.random.key(0), 2)
     like_own = jnp.asarray if isinstance(points, jax.Array) else np.asarray
 

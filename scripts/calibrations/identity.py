@@ -4,14 +4,17 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy import special, stats
 
 import jdistest as jd
 from tests.reference.identity import (
+    chains,
     classical,
     faulty_normals,
     faulty_samplers,
+    faulty_vectors,
     markov_tokens,
     normalised,
     speculative,
@@ -262,3 +265,34 @@ def token_power() -> Iterator[str]:
         ("speculative, given its draft", lambda: speculative(rng, logits, draft, True), draft),
     ]:
         yield _sizes(name, [_of_rows(draw(), logits, rival, key) for key in range(100)])
+
+
+NORMAL = jd.Density(lambda x: -(x**2).sum(axis=1) / 2)
+
+
+def _of_density(name: str, sets: np.ndarray, density: jd.Density, **options: Any) -> str:
+    tests = (jd.identity_test(x, density, key=0, n_resamples=399, **options) for x in sets)
+    return _sizes(name, list(tests))
+
+
+def density_size(count: int = 1000) -> Iterator[str]:
+    """True densities at 0.05 and 0.01; 1,000 data sets, 399 resamples."""
+    rng = np.random.default_rng(0)
+    for correlation in (0.9, 0.5):
+        sets = chains(rng, (count, 2000, 10), correlation)
+        yield _of_density(f"AR({correlation}), 2,000 × 10", sets, NORMAL, dependence="serial")
+    for shape in [(50, 10), (500, 10), (200, 100)]:
+        yield _of_density(f"normal, {shape}", rng.normal(size=(count, *shape)), NORMAL)
+    for name, law, log_prob in [
+        ("gamma(0.5)", stats.gamma(0.5), lambda x: jax.scipy.stats.gamma.logpdf(x, 0.5)),
+        ("uniform", stats.uniform(), jax.scipy.stats.uniform.logpdf),
+        ("Cauchy", stats.cauchy(), lambda x: -jnp.log1p(x**2)),
+    ]:
+        density = jd.Density(lambda x, log_prob=log_prob: log_prob(x).sum(axis=1))
+        yield _of_density(f"{name}, 500 × 10", law.rvs((count, 500, 10), rng), density)
+
+
+def density_power(count: int = 400) -> Iterator[str]:
+    """Faulty samplers of a normal at 0.05 and 0.01; 400 data sets of 500 draws in 10 dimensions."""
+    for name, sets in faulty_vectors(np.random.default_rng(1), (count, 500, 10)).items():
+        yield _of_density(name, sets, NORMAL)

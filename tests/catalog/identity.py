@@ -46,6 +46,13 @@ CASES = [
         (_SAMPLES, np.random.default_rng(6).normal(0, 0.5, (2, 60, 4)).astype(np.float32)),
     ),
     Case(
+        "identity_test:density",
+        lambda data, centre: jd.identity_test(
+            jd.Points(data), jd.Density(lambda x: -abs(x - centre).sum(axis=1)), **_OPTIONS
+        ),
+        (np.float32(np.random.default_rng(7).laplace(size=(2, 60, 2))), np.float32([0, 0.5])),
+    ),
+    Case(
         "uniformity_test",
         lambda data: jd.uniformity_test(data, domain_size=10**5, **_OPTIONS),
         (_rng.integers(10**5, size=(2, 900)),),

@@ -38,6 +38,14 @@ def _tokens(rng, has_effect, size=SIZE, draws=300):
     return rng.gumbel(logits / (1 + has_effect)).argmax(axis=1), logits
 
 
+def _vectors(rng, has_effect, draws=500, width=3):
+    """Normal draws, with one coordinate shifted or none."""
+    return (rng.normal(size=(draws, width)) + has_effect * (np.arange(width) == 0),)
+
+
+NORMAL = jd.Density(lambda x: -(x**2).sum(axis=1) / 2)
+
+
 def _origin_and_unit(marks):
     marks = numeric("marks", marks)
     return marks.min(), marks.max() - marks.min()
@@ -148,6 +156,13 @@ CASES = [
         paired=True,
         fixed=LABELS,
         limits=[{"size": 62, "draws": 64}],
+    ),
+    Case(
+        "identity_test:density",
+        _vectors,
+        lambda data: rejects(jd.identity_test(jd.Points(data), NORMAL, **OPTIONS)),
+        fixed=["units"],  # the density has its own
+        limits=[{"draws": 1025}, {"width": 51}],
     ),
     Case("identity_test:measurements", _measurements, _identity, fixed=["columns"], limits=DRAWS),
     Case(

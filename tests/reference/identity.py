@@ -128,3 +128,29 @@ def surprisal_score(drawn, logits):
     mass = normalised(np.exp(logits))
     centred = (mass * logits).sum(axis=1, keepdims=True) - logits
     return centred[np.arange(len(drawn)), drawn].sum() / np.sqrt((mass * centred**2).sum())
+
+
+def chains(rng, shape, correlation):
+    """``(..., draws, coordinates)``, each AR(1) with a standard normal margin."""
+    x = rng.normal(size=shape)
+    for t in range(1, shape[-2]):
+        x[..., t, :] = correlation * x[..., t - 1, :] + np.sqrt(1 - correlation**2) * x[..., t, :]
+    return x
+
+
+def faulty_vectors(rng, shape):
+    """Draws that are not quite standard normal, by name."""
+    x, is_first = rng.normal(size=shape), np.arange(shape[-1]) == 0
+    return {
+        "one shifted by 0.15": x + 0.15 * is_first,
+        "one scaled by 1.12": x * (1 + 0.12 * is_first),
+        "all scaled by 1.03": 1.03 * x,
+        "one Laplace": np.where(is_first, rng.laplace(0, 0.5**0.5, shape), x),
+        "two correlated by 0.18": np.where(is_first, 0.18 * x[..., 1:2] + 0.9837 * x, x),
+    }
+
+
+def shift_score(x, density, step):
+    """The studentised mean of the chance of Barker's move up, less that of the move down."""
+    up, down = (density(x + h) / (density(x) + density(x + h)) for h in (step, -step))
+    return (up - down).sum() / np.sqrt(((up - down) ** 2).sum())

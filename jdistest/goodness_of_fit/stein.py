@@ -1,0 +1,227 @@
+"""The identity test against a density whose normaliser is not known, by Stein's identity.
+
+Stein's operator is taken in differences. A move by h along one coordinate has Barker's chance
+a(x, x + h) = p(x + h) / (p(x) + p(x + h)). By detailed balance, whatever the function f,
+
+    f(x + h/2) a(x, x + h) - f(x - h/2) a(x, x - h)
+
+has mean zero under p. As h shrinks it becomes h (f' + f ∂log p) / 2, but unlike that it needs no
+smoothness, and nothing of f at the edge of a support.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+from jaxtyping import Array, Bool, Float
+
+from jdistest.core.checks import require
+from jdistest.core.execution import AnyArray, dispatch, matmul, stop_gradient, to_numpy, xp
+from jdistest.core.loops import map_batch, map_blocks
+from jdistest.core.numerics import as_float, pad, spaced
+from jdistest.core.points import Points, read_columns
+from jdistest.core.results import Departure
+from jdistest.core.samplers import key_for
+from jdistest.goodness_of_fit.result import (
+    CHAIN,
+    OUTSIDE,
+    IdentityResult,
+    by_kind,
+    identity_result,
+    only_strays,
+)
+from jdistest.kernels.views import JOINT, PAIR, Family, View, Views
+from jdistest.search.engine import Scores, search
+from jdistest.search.findings import locate
+from jdistest.search.signs import Multipliers, Pool, Signs
+from jdistest.selection.densities import Density, Model
+
+SHARES = {
+    Departure("location", "the values of {0} lie too low or too high"): 0.32,
+    Departure("spread", "the values of {0} are too spread out or too close together"): 0.25,
+    Departure("shape", "the distribution of {0} has another shape"): 0.08,
+    Departure(JOINT, "the departure shows in all coordinates taken together"): 0.12,
+    Departure(PAIR, "{0} and {1} depend on each other in another way"): 0.23,
+}
+DEGREES = np.arange(6.0)  # of the polynomials in each coordinate
+STEPS = 2.0 ** -np.arange(1.0, 16)  # to try, in a coordinate's interquartile ranges
+LEAST_CHANCE = 0.3  # of a move, on average
+FAR = 1e6  # times a coordinate's size; any density has fallen by then
+N_PILOT, LEAST_DRAWS = 32, 40
+MOST_UNITS, LEAST_BLOCKS, MOST_PAIRED = 1024, 10, 50
+
+
+class Moves(NamedTuple):
+    position: Float[AnyArray, "*batch draws coordinates"]  # from the median, in quartile ranges
+    step: Float[AnyArray, "*batch coordinates"]  # likewise
+    chances: Float[AnyArray, "*batch 2 draws coordinates"]  # up and down
+    logs: Float[AnyArray, "*batch draws"]
+    can_move: Bool[AnyArray, "*batch coordinates"]
+    falls: Bool[AnyArray, "*batch coordinates"]  # whether the density does, far away
+
+
+def stein_identity(
+    data: Any,
+    density: Density,
+    is_serial: bool,
+    key: jax.Array,
+    n_resamples: int,
+    is_impossible: AnyArray | bool = False,
+) -> IdentityResult:
+    given = data.array if isinstance(data, Points) else data
+    x, columns, valid = read_columns("data", given, batch=True)
+    if (size := x.shape[-2]) < LEAST_DRAWS:
+        raise ValueError(f"data has {size} draws, but this test needs {LEAST_DRAWS}; draw more.")
+    moves = to_numpy(_moves(Partial(density.log_prob), as_float(stop_gradient(x)), is_serial))
+    valid &= require(
+        moves.logs < np.inf,
+        moves.logs,
+        lambda bad: f"log_prob gave {bad} at a draw; return -inf outside the support.",
+    )
+    names = tuple(each.name for each in columns)
+    strays = ((moves.logs == -np.inf) | is_impossible).sum(axis=-1)
+    places = np.broadcast_to(np.arange(len(names)), moves.falls.shape)
+    for holds, fault in [
+        ((x != xp.round(x)).any(axis=-2), "has only whole numbers, but a density is continuous"),
+        (moves.can_move, "hardly varies, or the others fix it; test the free coordinates"),
+        (moves.falls, "can go far out without log_prob falling; return -inf outside the support"),
+    ]:
+        is_fine = holds | (strays > 0)[..., None]  # those settle the test
+        valid &= require(is_fine, places, lambda j, fault=fault: f"{names[j]} {fault}.")  # type: ignore[misc]
+    result = _test(key, moves, as_float(strays), valid, is_serial, n_resamples)
+    remarks = () if is_serial else (CHAIN,)
+    return replace(result, columns=names, remarks=remarks, calibration="approximate")
+
+
+@dispatch("is_serial")
+def _moves(
+    log_prob: Partial, x: Float[AnyArray, "*batch draws coordinates"], is_serial: bool
+) -> Moves:
+    size, width = x.shape[-2:]
+    log_density = Model("reference", (width,), False, log_prob, log_prob).log_density
+    # Each half is measured by the other's quartiles, since its own would bias every spread alike.
+    half = 2 * np.arange(size) // size if is_serial else np.arange(size) % 2
+    others = [np.flatnonzero(half != each) for each in (0, 1)]
+
+    def one(x: jax.Array) -> Moves:
+        quartiles = [jnp.sort(x[rows], axis=0)[spaced(len(rows), 5)[1:-1]] for rows in others]
+        low, centre, high = jnp.stack(quartiles, axis=1)[:, half]
+        scale, varies = jnp.where(high > low, high - low, 1), (high > low).all(axis=0)
+        logs, pilot = log_density(x), spaced(size, N_PILOT)
+
+        def along(j: jax.Array) -> tuple[jax.Array, ...]:
+            def chances(rows: Any, steps: jax.Array) -> Float[Array, "2 steps rows"]:
+                shifts = jnp.outer(jnp.append(steps, -steps), scale[rows][:, j])[..., None]
+                points = x[rows][None] + jnp.where(jnp.arange(width)[None, None] == j, shifts, 0)
+                moved = log_density(points.reshape(-1, width)).reshape(2, len(steps), -1)
+                # NaN lies outside the support.
+                return jnp.nan_to_num(jax.nn.sigmoid(moved - logs[rows][None, None]))
+
+            # The others may confine a coordinate to far less than its own range.
+            far = FAR * (1 + abs(x[:, j]).max()) / scale[:, j].min()
+            tried = chances(pilot, jnp.append(as_float(STEPS), far))
+            is_short = tried[:, :-1].mean(axis=(0, 2)) >= LEAST_CHANCE
+            step = jnp.asarray(as_float(STEPS))[is_short.argmax()]
+            found = chances(slice(None), step[None])[:, 0]
+            return step, found, is_short.any() & varies[j], tried[:, -1].max() < 0.5
+
+        step, found, *checks = map_blocks(along, jnp.arange(width), 2 * x.size)
+        return Moves((x - centre) / scale, step, jnp.moveaxis(found, 0, -1), logs, *checks)
+
+    return map_batch(one, x, x.shape[:-2], 16 * size * width)
+
+
+def _terms(moves: Moves, is_serial: bool) -> Float[AnyArray, "directions units"]:
+    """Each unit's part in the scores, in the order of ``_views``. Units are blocks of a chain,
+    tapered so that neighbours hardly depend on each other, or else rows that are dealt out."""
+    position, half, (up, down) = moves.position, moves.step[None] / 2, moves.chances
+    size, width = position.shape
+    count = max(round(size**0.4), LEAST_BLOCKS) if is_serial else min(size, MOST_UNITS)
+    length = -(-size // count)
+
+    def by_unit(values: AnyArray) -> Float[AnyArray, "units rows coordinates"]:
+        values = pad(values, count * length, axis=0)
+        if not is_serial:
+            return values.reshape(length, count, width).swapaxes(0, 1)
+        return values.reshape(count, length, width)
+
+    taper = np.sin(np.pi * (np.arange(length) + 0.5) / length) if is_serial else np.ones(length)
+    up, down = (by_unit(each) * as_float(taper)[None, :, None] for each in (up, down))
+    # Chebyshev's polynomials of a bounded coordinate, which no heavy tail can dominate.
+    above, below = (by_unit(xp.arccos(xp.tanh(position / 2 + way * half / 2))) for way in (1, -1))
+    waves = (xp.cos(k * above) * up - xp.cos(k * below) * down for k in DEGREES.tolist())
+    location, spread, *shape = (each.sum(axis=1).T for each in waves)
+    parts = [location, spread, *shape]
+    if width > 1:
+        parts += [location, spread.sum(axis=0, keepdims=True)]
+    if 1 < width <= MOST_PAIRED:
+        products = matmul((up - down).swapaxes(1, 2), by_unit(xp.tanh(position / 2)))
+        first, second = np.triu_indices(width, 1)
+        parts.append((products[:, first, second] + products[:, second, first]).T)
+    terms = xp.vstack(parts)
+    return terms / xp.sqrt((terms**2).sum(axis=1, keepdims=True) + 1e-20)
+
+
+def _scores(terms: Float[AnyArray, "directions units"]) -> Scores:
+    """Random signs are symmetric, and terms are not. Hall's (1992) transformation takes their skew
+    out of a studentised sum; it is used where it lowers one."""
+    total = terms.sum(axis=1, keepdims=True)
+    skew = ((terms - total / terms.shape[1]) ** 3).sum(axis=1, keepdims=True)
+    unskewed = total + skew * (2 * total**2 + 1) / 6 + skew**2 * total**3 / 27
+    return Scores(xp.minimum(abs(total), abs(unskewed)))
+
+
+def _views(width: int) -> Views:
+    def single(count: int) -> Family:
+        return Family.along(np.ones((count, 1)), np.ones(1), np.ones(1))
+
+    joint = np.repeat(np.eye(2), [width, 1], axis=1)[None]  # every shift; the spreads' total
+    singles = [(j,) for j in range(width)]
+    pairs = [(j, k) for j in range(width * (width <= MOST_PAIRED)) for k in range(j + 1, width)]
+    parts: list[tuple[Family, list[Any]]] = [
+        (single(width), singles),
+        (single(width), singles),
+        (single(len(DEGREES[2:]) * width), singles * len(DEGREES[2:])),
+        (Family(joint[:, 0], joint, np.ones((1, 2)), np.ones((1, 2), np.int32)), [()][: width - 1]),
+        (single(max(len(pairs), 1)), pairs),
+    ]
+    used = [(kind, *part) for kind, part in zip(SHARES, parts, strict=True) if part[1]]
+    return Views(
+        tuple(family.with_share(SHARES[kind]) for kind, family, _ in used),
+        tuple(View(kind.name, each) for kind, _, columns in used for each in columns),
+    )
+
+
+@dispatch("is_serial", "n_resamples", host=lambda _, moves, *__: moves.logs.ndim == 1)
+def _test(
+    key: jax.Array,
+    moves: Moves,
+    strays: AnyArray,
+    valid: AnyArray,
+    is_serial: bool,
+    n_resamples: int,
+) -> IdentityResult:
+    width = moves.step.shape[-1]
+    views = _views(width)
+    local = {view.kind for view in views.listed if view.columns}
+
+    def one(moves: Moves) -> tuple[Any, ...]:
+        terms = _terms(moves, is_serial)
+        ones, zero = as_float(np.ones(terms.shape[1])), as_float(0)
+        pool, nothing = Pool(zero, zero, ones, ones, zero), xp.zeros_like(terms[:, :1])
+        signs = Multipliers(ones / 2, ones, 0 * ones)
+        scheme = Signs(terms, 0 * ones[None], nothing, signs, pool, as_float(np.inf))
+        own_key = key_for(key, moves.position[:, 0] > 0)
+        evidence = search(own_key, views, _scores(terms), scheme, n_resamples)
+        strengths = views.best_by_view(evidence.strengths)
+        found = locate(views, strengths, evidence.pvalues.by_view, local, width)
+        return by_kind(views, evidence), found.column_pvalues, found.columns[0]
+
+    found, pvalues, leading = map_batch(one, moves, np.shape(strays), 8 * views.width * MOST_UNITS)
+    kinds = tuple(SHARES)[: len(views.kinds)]
+    named: dict[str, Any] = {"column_pvalues": pvalues, "leading_columns": leading}
+    explanation = only_strays(strays)
+    return identity_result(found, kinds, explanation, valid, n_resamples, None, OUTSIDE, **named)
