@@ -25,9 +25,7 @@ def check(
         Option(help="Of the GLM to fit, with identity, logit, log or log link. Default: gaussian."),
     ] = None,
     degree: Annotated[int, Option(min=0, help="Of the GLM's polynomial in the covariates.")] = 1,
-    offset: Annotated[
-        str | None, Option(help="A column added to the GLM's predictor: the log of an exposure.")
-    ] = None,
+    offset: options.Offset = None,
     trials: Annotated[
         str | None, Option(help="A column of trials, of which a binomial response counts events.")
     ] = None,

@@ -16,6 +16,9 @@ DomainSize = Annotated[int, Option(help="How many values are possible, seen or n
 Other = Annotated[Path | None, Option(help="The second sample's file. Default: the same file.")]
 OtherColumn = Annotated[str | None, Option(help="The second sample's column of observations.")]
 OtherCounts = Annotated[str | None, Option(help="The second sample's column of counts.")]
+Offset = Annotated[
+    str | None, Option(help="A column added to the GLM's predictor: the log of an exposure.")
+]
 Start = Annotated[int, Option(help="The smallest possible value.")]
 By = Annotated[str | None, Option(help="A column that splits the rows into two samples.")]
 Resolution = Annotated[float | None, Option(help="The step to which values were rounded.")]

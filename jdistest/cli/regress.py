@@ -35,9 +35,7 @@ def regress(
         Literal["binomial", "poisson", "gamma", "gaussian"] | None,
         Option(help="Make the null a GLM, with logit, log, log or identity link."),
     ] = None,
-    offset: Annotated[
-        str | None, Option(help="A column added to the GLM's predictor: the log of an exposure.")
-    ] = None,
+    offset: options.Offset = None,
     time: Annotated[
         str | None, Option(help="A column of dates or numbers, along which noise may drift.")
     ] = None,
