@@ -23,6 +23,7 @@ BINARY = ("Logit", "Probit")
 OF_COUNTS = ("Poisson", "NegativeBinomial", "NegativeBinomialP")
 SCORED = ("GLM", "Poisson", *BINARY)  # whose estimating equations are Fisher scoring's
 COUNTING = ("Binomial", "Poisson", "NegativeBinomial")  # families
+MOST_ALPHA = 1e12  # past it a fit has run away, whatever its optimiser says
 LEAST_FREEDOM = 0.1  # the share of a direction that a penalised fit takes up
 LEAST_MEAN = 1e-15  # statsmodels' variances stop just below it
 
@@ -147,6 +148,8 @@ def _dispersion(model: Any, params: np.ndarray) -> tuple[float, float]:
     method, kind = getattr(model, "loglike_method", ""), type(model).__name__
     alpha = params[-1] if len(params) > model.exog.shape[1] else float(method == "geometric")
     power = getattr(model, "parameterization", 2 - (method == "nb1"))
+    if not abs(alpha) < MOST_ALPHA:
+        raise _not_converged(kind)
     return alpha, power + (kind == "GeneralizedPoisson")
 
 
