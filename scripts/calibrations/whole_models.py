@@ -138,8 +138,11 @@ def many_levels(rng: Rng, shape: float = 0) -> dict[str, Any]:
     level = pd.get_dummies(np.arange(120) // 3, dtype=float).to_numpy()
     design = np.column_stack([level, x := rng.normal(size=120)])
     y = rng.poisson(np.exp(3 + 0.3 * x) * (rng.gamma(shape, 1 / shape, 120) if shape else 1))
-    model = (sm.NegativeBinomial if shape else sm.Poisson)(y, design)
-    return {"fitted": model.fit(disp=0, maxiter=200), "x": x}
+    fitted = sm.GLM(y, design, sm.families.Poisson()).fit()
+    if shape:
+        start = np.append(fitted.params, 0.2)
+        fitted = sm.NegativeBinomial(y, design).fit(start, disp=0, maxiter=200)
+    return {"fitted": fitted, "x": x}
 
 
 def many_rows(rng: Rng) -> dict[str, Any]:
