@@ -265,7 +265,7 @@ def _of_each(sums: Sums, stacked: Residuals) -> Float[AnyArray, "data_sets sums"
 
 def _cells(sums: Sums) -> int:
     """Several data sets share each pass over the trends, however many rows there are."""
-    return min(4 * len(sums.is_row), block_cells() // 4)
+    return min(4 * len(sums.is_row), block_cells() // 2)
 
 
 def _ranked(views: Views, sums: Float[AnyArray, "1+draws sums"]) -> Ranked:
