@@ -121,7 +121,7 @@ def _no_program_is_kept():
 LIMITS = [(case, limit) for case in CASES for limit in case.limits]
 
 
-@pytest.mark.parametrize(("case", "limit"), LIMITS, ids=[f"{c.name} {at}" for c, at in LIMITS])
+@pytest.mark.parametrize(("case", "limit"), LIMITS, ids=[case.name for case, _ in LIMITS])
 def test_each_side_of_a_limit(case, limit):
     check(case, **limit)
 
