@@ -1,9 +1,11 @@
 """Settings for the tests and for the examples in docstrings."""
 
 import gc
+import itertools
 import logging
 import os
 import shlex
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -38,6 +40,9 @@ OPTIMISED = {"xla_backend_optimization_level": 3, "xla_cpu_use_fusion_emitters":
 OWN_FLAGS = os.environ.setdefault("OWN_XLA_FLAGS", os.environ.get("XLA_FLAGS", ""))
 
 
+TESTS_RUN = itertools.count()
+
+
 def set_compiler(optimised):
     options = {name: OPTIMISED[name] if optimised else each for name, each in QUICK_COMPILE.items()}
     flags = [f"--{name}={str(value).lower()}" for name, value in options.items()]
@@ -55,6 +60,15 @@ def pytest_configure(config):
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     set_compiler(item.config.getoption("optimised") or item.get_closest_marker("optimised"))
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown():
+    """Each compiled program holds several of the 65,530 memory maps that Linux allows a process."""
+    maps = Path("/proc/self/maps")
+    if next(TESTS_RUN) % 3 == 0 and maps.exists() and maps.read_bytes().count(b"\n") > 35_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(params=[np.float32, np.float64], ids=["float32", "float64"])

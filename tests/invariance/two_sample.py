@@ -60,9 +60,9 @@ def _relabelled(rng, has_effect, levels=60):
     return x, rng.permutation(levels)[x if has_effect else y]
 
 
-def _copy(rng, has_effect, columns=(3, 2), change=lambda x: x):
+def _copy(rng, has_effect, columns=(3, 2), curve=lambda x: x):
     x, y = (rng.normal(size=(200, count)) for count in columns)
-    y[:, 0] = change(x[:, -1] if has_effect else y[:, 0])
+    y[:, 0] = curve(x[:, -1] if has_effect else y[:, 0])
     return x, y
 
 
@@ -119,8 +119,8 @@ CASES = [
         paired=True,
         limits=[
             *({"columns": (count, count)} for count in (128, 129, 600)),
-            {"columns": (65, 65), "change": np.abs},
-            {"columns": (1500, 1), "change": lambda x: np.cos(4 * x)},
+            {"columns": (65, 65), "curve": np.abs},
+            {"columns": (1500, 1), "curve": lambda x: np.cos(4 * x)},
         ],
     ),
 ]
